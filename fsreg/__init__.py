@@ -1,0 +1,1 @@
+"""Few-shot regression with calibrated uncertainty."""

@@ -1,0 +1,1 @@
+"""The maths of each method, as plain `torch.nn` modules that know nothing of Lightning."""
