@@ -1,0 +1,58 @@
+"""How columns are found by name, and how a message points to a cell."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from fsreg.errors import InputError
+
+PLACE = ["source file", "source line"]
+"""The index levels of a table that was read from files."""
+
+
+def name_key(name: object) -> str:
+    """What is left of a column's name without letter case, spaces and underscores."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name))).casefold()
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    quoted = [repr(str(name)[:40]) for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit:,} more" if len(quoted) > limit else "")
+
+
+def matching_columns(frame: pd.DataFrame, name: str) -> list:
+    """The column of exactly this name or, failing that, those that differ by case, spaces or underscores."""
+    if name in frame.columns:
+        return [name] * len(frame.columns.get_indexer_for([name]))
+    return [column for column in frame.columns if name_key(column) == name_key(name)]
+
+
+def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    matches = matching_columns(frame, name)
+    if not matches:
+        raise InputError(
+            f"{source(frame)} has no column {name!r}. Its header row names {listing(frame.columns)}. "
+            "Add the column or correct the name."
+        )
+    if len(matches) > 1:
+        raise InputError(f"{source(frame)} has several columns that match {name!r}: {listing(matches)}. Rename one.")
+    return frame[matches[0]]
+
+
+def source(frame: pd.DataFrame) -> str:
+    return frame.attrs.get("source", "The table")
+
+
+def locate(column: pd.Series, flagged: np.ndarray | pd.Series) -> str:
+    """The first flagged cell, as in `cells.csv, line 7, column 'mass'`."""
+    label = column.index[int(np.argmax(flagged))]
+    row = f"{label[0]}, line {label[1]}" if column.index.names == PLACE else f"Row {label}"
+    return f"{row}, column {column.name!r}"
+
+
+def quote_cell(column: pd.Series, flagged: np.ndarray | pd.Series) -> str:
+    """The first flagged cell and what it holds."""
+    return f"{locate(column, flagged)}: {listing([column.iloc[int(np.argmax(flagged))]])}"

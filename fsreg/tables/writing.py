@@ -1,0 +1,56 @@
+"""Data frames to a CSV file that is safe to open in a spreadsheet."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from fsreg.errors import InputError
+from fsreg.tables.values import NUMBER, TEXT
+
+
+def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
+    """Write the chunks one after another, and return the number of rows. After a failure, `path` is as it was."""
+    rows = 0
+    with _replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        for position, chunk in enumerate(chunks):
+            header = _defuse(pd.Series(chunk.columns)).tolist() if position == 0 else False
+            cells = pd.concat([_defuse(column) for _, column in chunk.reset_index(drop=True).items()], axis=1)
+            cells.to_csv(file, header=header, index=False, lineterminator="\r\n")
+            rows += len(chunk)
+    return rows
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path that is one of the inputs under any name, or that lies in a folder of input tables."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of the file to write.")
+    for source in inputs:
+        if any(place.exists() and source.exists() and place.samefile(source) for place in (path, path.parent)):
+            raise InputError(f"Writing {path} would change the input {source}. Choose another place.")
+
+
+def _defuse(column: pd.Series) -> pd.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
+    if is_numeric_dtype(column):
+        return column
+    text = column.astype(TEXT).fillna("")
+    risky = text.str.match(r"\s*[=+@-]") & ~text.str.fullmatch(f"(?:{'|'.join(NUMBER.values())})")
+    return text.mask(risky, "'" + text)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Close it, or choose another place.") from None
