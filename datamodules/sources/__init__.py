@@ -1,0 +1,1 @@
+"""Readers for the files of the benchmarks, as their publishers ship them."""
