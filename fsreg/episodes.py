@@ -30,6 +30,11 @@ class Points:
         return self.y.shape[1]
 
     @property
+    def count(self) -> Tensor | int:
+        """Each task's real points, as a divisor: at least 1."""
+        return max(self.size, 1) if self.mask is None else self.mask.sum(-1).clamp(min=1)
+
+    @property
     def continuous_y(self) -> Tensor:
         """The targets whose density is trained and scored."""
         return self.y if self.dither is None else self.y + self.dither
@@ -45,8 +50,7 @@ class Points:
 
     def average(self, values: Tensor) -> Tensor:
         """Each task's mean of `values` over its real points; zero for a task with none."""
-        count = max(self.size, 1) if self.mask is None else self.mask.sum(-1).clamp(min=1)
-        return self.masked(values).sum(-1) / count
+        return self.masked(values).sum(-1) / self.count
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply `function` to every tensor."""

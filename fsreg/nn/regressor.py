@@ -1,6 +1,7 @@
 """The contract between a method's maths and the LightningModule that trains it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
@@ -36,6 +37,9 @@ class Regressor(nn.Module, ABC):
     @abstractmethod
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         """The law of the targets at `x`, `(tasks, points, ...)`."""
+
+    def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
+        """Called every few steps, for a method with a numerical solver to check. `average` reduces over ranks."""
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         """Scalars for the dashboard, such as `noise`, the noise's standard deviation in standardised units."""

@@ -1,0 +1,78 @@
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsreg.errors import InputError
+
+
+@dataclass
+class Encoder(ABC):
+    """Turns users' inputs into numbers, still in their own units.
+
+    A checkpoint stores an encoder's fields, so they hold only numbers, text, lists and dicts. Its class is
+    defined in a module of this package.
+    """
+
+    @abstractmethod
+    def encode(self, inputs: Any) -> Tensor:
+        """`(points, ...)`, or `(tasks, points, ...)` for inputs with a leading task dimension."""
+
+    @property
+    def names(self) -> list[str] | None:
+        """A label for each encoded feature, where they have any."""
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": f"{type(self).__module__.rpartition('.')[2]}.{type(self).__name__}", **asdict(self)}
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> "Encoder":
+        module, name = fields["kind"].split(".")
+        encoder_class = getattr(import_module(f"fsreg.inputs.{module}"), name)
+        return encoder_class(**{key: value for key, value in fields.items() if key != "kind"})
+
+
+@dataclass
+class Vectors(Encoder):
+    """Rows of numbers. A data frame's columns are matched by name where it has all of `columns`."""
+
+    columns: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns
+
+    def encode(self, inputs: Any) -> Tensor:
+        if hasattr(inputs, "columns") and set(self.columns) <= set(inputs.columns):
+            inputs = inputs[self.columns]
+        x = as_finite_tensor(inputs, "the inputs")
+        if x.dim() == 1 and (len(self.columns) == 1 or len(x) == 0):
+            x = x.reshape(-1, len(self.columns))
+        if x.dim() not in (2, 3) or x.shape[-1] != len(self.columns):
+            raise InputError(
+                f"the inputs have shape {tuple(x.shape)}, and the model takes (points, {len(self.columns)}) "
+                f"or (tasks, points, {len(self.columns)})"
+            )
+        return x
+
+
+def as_finite_tensor(values: Any, what: str) -> Tensor:
+    """An array, list, data frame or tensor of finite numbers, as a floating-point tensor."""
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(_floating(np.array(values)))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} are not an array of numbers: {error}") from error
+    tensor = tensor if tensor.is_floating_point() else tensor.double()
+    if not tensor.isfinite().all():
+        position = (~tensor.isfinite()).nonzero()[0].tolist()
+        raise InputError(f"{what} hold a non-finite value, {tensor[tuple(position)].item()}, at index {position}")
+    return tensor
+
+
+def _floating(array: np.ndarray) -> np.ndarray:
+    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)

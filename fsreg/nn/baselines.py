@@ -1,0 +1,101 @@
+"""Few-shot baselines that are not GPs."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+
+from fsreg.episodes import Episodes, Points
+from fsreg.nn.backbones import MLP
+from fsreg.nn.features import Features, SupportSummary
+from fsreg.nn.regressor import Posterior, Regressor
+from fsreg.predictive import Gaussian, PointEstimate, Predictive
+from fsreg.schema import Schema
+
+
+class SupportAverage(Regressor):
+    """Predicts the support's mean everywhere, and a learned level where there is no support."""
+
+    def build(self, schema: Schema) -> None:
+        self.level = nn.Parameter(torch.zeros((), dtype=torch.float64))
+
+    def loss(self, episodes: Episodes) -> Tensor:
+        query = episodes.query
+        return query.average((self.predict(self.condition(episodes.support), query.x).mean - query.y) ** 2)
+
+    def condition(self, support: Points) -> Posterior:
+        return {"level": support.average(support.y).where(support.present.any(-1), self.level)}
+
+    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        return PointEstimate(posterior["level"][:, None].expand(x.shape[:2]))
+
+
+class GradientAdaptation(Regressor):
+    """A network that takes gradient steps on each task's support, all tasks at once.
+
+    Only `head` adapts; `backbone` is shared. With `meta`, training differentiates through those steps (MAML).
+    Without it, training fits all tasks pooled (feature transfer).
+    """
+
+    def __init__(self, backbone: nn.Module | None, head: nn.Module, *, steps: int, rate: float, meta: bool) -> None:
+        super().__init__()
+        self.features, self.head = Features(backbone), nn.Sequential(head, nn.Flatten(), nn.LazyLinear(1))
+        self.has_backbone, self.steps, self.rate, self.meta = backbone is not None, steps, rate, meta
+
+    def build(self, schema: Schema) -> None:
+        width = self.features.build(schema.shape)
+        Features(self.head).build((width,) if self.has_backbone else schema.shape)
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        return self.features(x).float() if self.has_backbone else x
+
+    def _output(self, weights: Posterior, inputs: Tensor) -> Tensor:
+        return functional_call(self.head, weights, (inputs,))[..., 0].double()
+
+    def _adapted(self, inputs: Tensor, y: Tensor, share: Tensor) -> Posterior:
+        """One task's weights after the steps. `share` is each point's part in the mean squared error."""
+        weights: Posterior = dict(self.head.named_parameters())
+        for _ in range(self.steps if len(y) else 0):
+            gradients = grad(lambda w: (share * (self._output(w, inputs) - y) ** 2).sum())(weights)
+            weights = {name: weight - self.rate * gradients[name] for name, weight in weights.items()}
+        return weights
+
+    def loss(self, episodes: Episodes) -> Tensor:
+        if self.meta:
+            points = episodes.query
+            estimate = self.predict(self.condition(episodes.support), points.x).mean
+        else:
+            points = episodes.support.join(episodes.query)
+            estimate = self.head(self._inputs(points.x).flatten(0, 1)).view_as(points.y)
+        return points.average((estimate - points.y) ** 2)
+
+    def condition(self, support: Points) -> Posterior:
+        share = support.present / support.present.sum(-1, keepdim=True).clamp(min=1)
+        return vmap(self._adapted, randomness="same")(self._inputs(support.x), support.y, share)
+
+    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        return PointEstimate(vmap(self._output, randomness="same")(posterior, self._inputs(x)))
+
+
+class NeuralProcess(Regressor):
+    """The conditional neural process (Garnelo et al., 2018): a Gaussian decoded from an average over the support."""
+
+    def __init__(self, backbone: nn.Module | None, *, width: int) -> None:
+        super().__init__()
+        self.features, self.width = Features(backbone), width
+
+    def build(self, schema: Schema) -> None:
+        self.summary = SupportSummary(self.features.build(schema.shape), self.width, hidden=self.width)
+        self.head = Features(nn.Sequential(nn.SiLU(), MLP(widths=(self.width,), features=2, activation="silu")))
+        self.head.build((self.width,))
+
+    def loss(self, episodes: Episodes) -> Tensor:
+        query = episodes.query
+        return -query.average(self.predict(self.condition(episodes.support), query.x).log_prob(query.continuous_y))
+
+    def condition(self, support: Points) -> Posterior:
+        return {"summary": self.summary.summarize(self.features(support.x), support)}
+
+    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        mean, raw_std = self.head(self.summary(self.features(x), posterior["summary"])).double().unbind(-1)
+        return Gaussian(mean, (1e-3 + F.softplus(raw_std)) ** 2)

@@ -1,0 +1,75 @@
+"""Deep kernel transfer for a target that is an angle."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.episodes import Episodes, Points
+from fsreg.errors import InputError
+from fsreg.nn.features import Features
+from fsreg.nn.gp import GaussianProcess
+from fsreg.nn.regressor import Posterior, Regressor
+from fsreg.predictive import Affine, Histogram, Predictive
+from fsreg.schema import Schema
+
+
+class CircularGP(Regressor):
+    """A GP on the harmonics e_k(θ) = (cos kθ, sin kθ), turned into a density on the circle.
+
+    From the posterior means μ_k and their variance, a small network forms a mixture of laws
+    p(θ) ∝ exp Σ_k κ_k ⟨μ_k, e_k(θ)⟩. Higher harmonics let a symmetric object have several peaks. The density is
+    constant within each of `bins` arcs, so it is normalised exactly.
+    """
+
+    def __init__(
+        self, backbone: nn.Module | None, gp: GaussianProcess, *, harmonics: int, components: int, bins: int
+    ) -> None:
+        super().__init__()
+        self.features, self.gp = Features(backbone), gp
+        self.harmonics, self.components, self.bins = harmonics, components, bins
+        self.head = nn.Sequential(nn.Linear(harmonics + 1, 32), nn.SiLU(), nn.Linear(32, components * (harmonics + 1)))
+        self.head.double()
+
+    def build(self, schema: Schema) -> None:
+        if schema.period is None:
+            raise InputError("a circular model needs a target with a period, and this data has none")
+        self.start, self.period = -schema.y_mean / schema.y_std, schema.period / schema.y_std
+        self.gp.build([self.features.build(schema.shape)], outputs=2 * self.harmonics)
+
+    def _turns(self, y: Tensor) -> Tensor:
+        return ((y - self.start) / self.period) % 1
+
+    def _embed(self, turns: Tensor) -> Tensor:
+        """`(..., harmonics, 2)`."""
+        angles = 2 * math.pi * turns[..., None] * torch.arange(1, self.harmonics + 1, device=turns.device)
+        return torch.stack([angles.cos(), angles.sin()], -1)
+
+    def _condition(self, h: Tensor, support: Points) -> Posterior:
+        return self.gp.condition(h, self._embed(self._turns(support.y)).flatten(-2), support.mask)
+
+    def _law(self, posterior: Posterior, h: Tensor) -> Histogram:
+        mean, variance = self.gp.marginals(posterior, h)
+        mean = mean.unflatten(-1, (self.harmonics, 2))
+        evidence = torch.cat([mean.square().sum(-1), variance.log()[..., None]], -1)
+        shape = (self.components, self.harmonics + 1)
+        weights, log_concentrations = self.head(evidence).unflatten(-1, shape).split([1, self.harmonics], -1)
+        centres = (torch.arange(self.bins, dtype=h.dtype, device=h.device) + 0.5) / self.bins
+        natural = (2 * log_concentrations).clamp(max=6).exp()[..., None] * mean.unsqueeze(-3)
+        logits = natural.flatten(-2) @ self._embed(centres).flatten(-2).T
+        return Histogram((logits.log_softmax(-1) + weights.log_softmax(-2)).logsumexp(-2))
+
+    def loss(self, episodes: Episodes) -> Tensor:
+        support, query = episodes.support, episodes.query
+        h = self.features(torch.cat([support.x, query.x], 1)).double()
+        law = self._law(self._condition(h[:, : support.size], support), h[:, support.size :])
+        return math.log(self.period) - query.average(law.log_prob(self._turns(query.continuous_y)))
+
+    def condition(self, support: Points) -> Posterior:
+        return self._condition(self.features(support.x).double(), support)
+
+    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        return Affine(self._law(posterior, self.features(x).double()), self.start, self.period)
+
+    def diagnostics(self) -> dict[str, Tensor | float]:
+        return self.gp.diagnostics()

@@ -1,0 +1,132 @@
+"""DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.episodes import Episodes, Points
+from fsreg.errors import InputError
+from fsreg.nn.features import Features, SupportSummary
+from fsreg.nn.gp import GaussianProcess
+from fsreg.nn.regressor import Posterior, Regressor
+from fsreg.nn.support_scaling import SupportScaling
+from fsreg.nn.warps import ODEWarp, Warp
+from fsreg.predictive import Affine, Gaussian, Predictive, Warped
+from fsreg.schema import Schema
+
+Objective = Literal["marginal", "predictive"]
+
+
+class DeepKernelGP(Regressor):
+    """z = f⁻¹(y; h) follows a GP on h = backbone(x). Without a warp, z = y."""
+
+    def __init__(
+        self,
+        backbone: nn.Module | None,
+        gp: GaussianProcess,
+        warp: Warp | None,
+        *,
+        objective: Objective,
+        scaling: SupportScaling | None = None,
+        summary_features: int = 0,
+    ) -> None:
+        super().__init__()
+        if objective == "marginal" and (scaling is not None or summary_features):
+            raise InputError(
+                "support_scaling and summary_features read the support's labels, which would then score themselves "
+                "under the marginal likelihood: set objective to predictive"
+            )
+        self.features, self.gp, self.warp, self.scaling = Features(backbone), gp, warp, scaling
+        self.objective, self.summary_features = objective, summary_features
+
+    def build(self, schema: Schema) -> None:
+        width = self.features.build(schema.shape)
+        self.summary = SupportSummary(width, self.summary_features) if self.summary_features else None
+        widths = [width + self.summary_features]
+        if len(self.gp.unbuilt) > 1:
+            if len(schema.shape) > 1:
+                raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
+            widths.append(schema.shape[0])
+        self.gp.build(widths)
+        if self.warp is not None:
+            self.warp.build(sum(widths))
+        if self.scaling is not None:
+            self.scaling.build(schema)
+
+    def initialize(self, sample: Points) -> None:
+        if self.scaling is not None:
+            self.scaling.initialize(sample)
+
+    def _adapt(self, support: Points, features: Tensor) -> Posterior:
+        """What the model takes from the support's labels before the GP sees them."""
+        task: Posterior = {}
+        if self.scaling is not None:
+            task["shift"], task["scale"] = self.scaling(support)
+        if self.summary is not None:
+            task["summary"] = self.summary.summarize(features, replace(support, y=_rescale(support.y, task)))
+        return task
+
+    def _inputs(self, features: Tensor, x: Tensor, task: Posterior) -> Tensor:
+        """The h that the GP and the warp see."""
+        parts = [features]
+        if self.summary is not None:
+            parts.append(self.summary(features, task["summary"]))
+        if len(self.gp.widths) > 1:
+            parts.append(x)
+        return torch.cat([part.double() for part in parts], -1) if len(parts) > 1 else features.double()
+
+    def loss(self, episodes: Episodes) -> Tensor:
+        points = episodes.support.join(episodes.query)
+        return self._loss(episodes, points, self.features(points.x))
+
+    def _loss(self, episodes: Episodes, points: Points, features: Tensor) -> Tensor:
+        if self.objective == "marginal":
+            h = self._inputs(features, points.x, {})
+            z, log_slope = self._warp_in_training(points.continuous_y, h)
+            log_joint = self.gp.log_marginal_likelihood(h, z, points.mask)
+            return -(log_joint + points.masked(log_slope).sum(-1)) / points.count
+
+        support, query, n = episodes.support, episodes.query, episodes.support.size
+        task = self._adapt(support, features[:, :n])
+        h = self._inputs(features, points.x, task)
+        # As in prediction, the support is taken as recorded; only the scored targets are dequantised.
+        z, log_slope = self._warp_in_training(_rescale(torch.cat([support.y, query.continuous_y], 1), task), h)
+        mean, variance = self.gp.marginals(self.gp.condition(h[:, :n], z[:, :n, None], support.mask), h[:, n:])
+        log_density = Gaussian(mean[..., 0], variance).log_prob(z[:, n:]) + log_slope[:, n:]
+        return -query.average(log_density - task["scale"].log() if "scale" in task else log_density)
+
+    def _warp_in_training(self, y: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
+        return (y, torch.zeros_like(y)) if self.warp is None else self.warp(y, h)
+
+    @torch.no_grad()
+    def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
+        if not isinstance(self.warp, ODEWarp):
+            return
+        points = episodes.support.join(episodes.query)
+        features = self.features(points.x)
+        self.warp.control_error(lambda: self._loss(episodes, points, features), average)
+
+    def condition(self, support: Points) -> Posterior:
+        features = self.features(support.x)
+        task = self._adapt(support, features)
+        h, z = self._inputs(features, support.x, task), _rescale(support.y, task)
+        if self.warp is not None:
+            z, _ = self.warp.to_latent(z, h)
+        return task | self.gp.condition(h, z[..., None], support.mask)
+
+    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        h = self._inputs(self.features(x), x, posterior)
+        mean, variance = self.gp.marginals(posterior, h)
+        latent = Gaussian(mean[..., 0], variance, lambda: self.gp.joint_covariance(posterior, h))
+        law = latent if self.warp is None else Warped(latent, self.warp, h)
+        return Affine(law, posterior["shift"], posterior["scale"]) if "scale" in posterior else law
+
+    def diagnostics(self) -> dict[str, Tensor | float]:
+        return self.gp.diagnostics() | ({} if self.warp is None else self.warp.diagnostics())
+
+
+def _rescale(y: Tensor, task: Posterior) -> Tensor:
+    return (y - task["shift"]) / task["scale"] if "scale" in task else y

@@ -1,0 +1,47 @@
+"""Making a model indifferent to a task's level and adaptive to its spread."""
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.episodes import Points
+from fsreg.nn.kernels import log_parameter
+from fsreg.schema import Schema
+
+
+class SupportScaling(nn.Module):
+    """Centres each task's targets on its support's mean, and divides them by its spread.
+
+    A handful of points gives a poor spread, so it is shrunk towards the training tasks' by a learned number of
+    imaginary points. With `relative`, that typical spread is a fixed fraction of the level, as for prices.
+    """
+
+    typical_spread: Tensor
+
+    def __init__(self, *, relative: bool) -> None:
+        super().__init__()
+        self.relative = relative
+        self.log_prior_points = log_parameter(4.0)
+        self.register_buffer("typical_spread", torch.ones((), dtype=torch.float64))
+
+    def build(self, schema: Schema) -> None:
+        self.origin = -schema.y_mean / schema.y_std
+
+    def initialize(self, sample: Points) -> None:
+        level, variance = _moments(sample)
+        self.typical_spread.copy_((variance / self._unit(level) ** 2).mean().sqrt().clamp(min=1e-9))
+
+    def _unit(self, level: Tensor) -> Tensor | float:
+        return (level - self.origin).abs().clamp(min=1e-12) if self.relative else 1.0
+
+    def forward(self, support: Points) -> tuple[Tensor, Tensor]:
+        """Each task's shift and scale, `(tasks, 1)`. With no support, they are those of the training data."""
+        level, variance = _moments(support)
+        points, prior_points = support.present.sum(-1), self.log_prior_points.exp()
+        prior_variance = (self.typical_spread * self._unit(level)) ** 2
+        pooled = (points * variance + prior_points * prior_variance) / (points + prior_points)
+        return level[:, None], pooled.sqrt().where(points > 0, 1)[:, None]
+
+
+def _moments(points: Points) -> tuple[Tensor, Tensor]:
+    level = points.average(points.y)
+    return level, points.average((points.y - level[:, None]) ** 2)
