@@ -106,3 +106,10 @@ def test_a_date_gets_the_cycles_that_its_range_and_step_resolve_and_survives_jso
     columns = Columns.from_dict(json.loads(json.dumps(Columns.fit(frame).to_dict())))
     assert columns.features == ["when", "when: sine of day", "when: cosine of day"]
     np.testing.assert_allclose(columns.encode(frame)[[1, 25], 1:], [[0, 1], [0, 1]], atol=1e-9)
+
+
+def test_only_numbers_that_span_orders_of_magnitude_get_a_log_scale():
+    frame = pd.DataFrame({"dose": np.logspace(-9, -5, 41), "even": np.linspace(0, 1e9, 41)})
+    encoded = Columns.fit(frame).encode(frame)
+    np.testing.assert_allclose(np.diff(encoded[20:, 0]), np.log(10) / 10, rtol=1e-3)
+    np.testing.assert_array_equal(encoded[:, 1], frame["even"])

@@ -27,6 +27,7 @@ class Column:
 
     Attributes:
         fill: The median, which stands in for an empty cell beside a flag. None if no cell was empty.
+        knee: For a number that spans orders of magnitude, the size above which its scale is logarithmic.
         cycles: The calendar cycles that a date's phase is given for.
         levels: The categories, each with a feature of its own.
         keep_case: Whether categories that differ only by letter case are different.
@@ -35,6 +36,7 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"]
     fill: float | None = None
+    knee: float | None = None
     cycles: list[str] = field(default_factory=list)
     levels: list[str] = field(default_factory=list)
     keep_case: bool = False
@@ -50,7 +52,8 @@ class Column:
         if self.kind == "category":
             return f"category ({listing(self.levels, 5)})"
         cycles = f", with its place in the {' and '.join(self.cycles)}" if self.cycles else ""
-        return self.kind + cycles + ("" if self.fill is None else "; empty cells are flagged and given the median")
+        gaps = "" if self.fill is None else "; empty cells are flagged and given the median"
+        return self.kind + (", on a log scale" if self.knee else "") + cycles + gaps
 
     def encode(self, cells: pd.Series, spelling: Spelling) -> np.ndarray:
         """`(rows, features)`."""
@@ -64,6 +67,8 @@ class Column:
                 "Fill the cell or delete the row."
             )
         values = np.where(empty, self.fill or 0.0, values)
+        if self.knee:
+            values = np.arcsinh(values / self.knee)
         phases = [wave(2 * np.pi * values / CYCLES[cycle]) for cycle in self.cycles for wave in (np.sin, np.cos)]
         return np.column_stack([values, *phases, *([] if self.fill is None else [empty])])
 
@@ -132,7 +137,7 @@ class Columns:
         return [feature for column in self.columns for feature in column.features]
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """`(rows, features)` in float64 and the columns' own units. Other columns of `frame` are ignored."""
+        """`(rows, features)` in float64, not standardised. Other columns of `frame` are ignored."""
         spelling = self.spelling.settled_by(frame)
         encoded = np.empty((len(frame), len(self.features)))
         start = 0
@@ -174,6 +179,9 @@ def _fit_values(name: str, kind: Literal["number", "date"], values: np.ndarray, 
     if np.ptp(known) == 0 and len(known) == len(training):
         return "it is constant in the training rows"
     column = Column(name, kind, fill=float(np.median(known)) if np.isnan(values).any() else None)
+    if kind == "number" and known.min() >= 0 and len(positive := known[known > 0]) >= 20:
+        low, median, high = np.quantile(positive, [0.05, 0.5, 0.95])
+        column.knee = float(low) if high > 30 * low and positive.mean() > 1.5 * median else None
     if kind == "date" and np.ptp(known):
         step = np.diff(np.unique(known)).min()
         column.cycles = [cycle for cycle, days in CYCLES.items() if 3 * step <= days <= np.ptp(known) / 2]
