@@ -82,6 +82,8 @@ def convert(file: File, cells: pd.Series, parse: Callable[[pd.Index], pd.Index],
     codes, distinct = pd.factorize(cells)
     texts = pd.Index(distinct.tolist(), dtype=object).str.strip()
     missing = texts.str.lower().isin(MISSING_MARKS)
+    if missing.all():
+        raise malformed(file, f"the column {cells.name} has no values")
     values = parse(texts.where(~missing))
     refuse_where(file, cells, (values.isna() & ~missing)[codes], f"is not {expected}")
     return values.to_numpy()[codes]
