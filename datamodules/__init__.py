@@ -1,0 +1,16 @@
+"""Data modules: each reads one kind of data and cuts it into episodes."""
+
+from fsreg.lazy import lazy_exports
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        "base": ["EpisodicData"],
+        "pose": ["Pose"],
+        "power": ["Power"],
+        "qmul": ["QMUL"],
+        "series": ["EEG", "Nasdaq"],
+        "sines": ["BimodalSines", "MixedSines", "Sines"],
+        "uci": ["UCI"],
+    },
+)

@@ -4,6 +4,8 @@
 class FsregError(Exception):
     """A problem whose message names the cause and the remedy."""
 
+    exit_code = 1
+
 
 class InputError(FsregError, ValueError):
     """A file, array or setting that fsreg cannot use."""
@@ -11,3 +13,11 @@ class InputError(FsregError, ValueError):
 
 class TrainingError(FsregError, RuntimeError):
     """A run that cannot go on."""
+
+
+class Interrupted(FsregError):
+    """A run stopped by the signal `number`."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + number

@@ -44,9 +44,13 @@ class Schema:
         y_std, y_mean = _spread(y[:, None])
         if y_std == 0:
             name = details.get("target", "y")
-            raise InputError(f"the target {name!r} is {y_mean.item():g} in every training row: there is nothing to learn")
+            raise InputError(
+                f"the target {name!r} is {y_mean.item():g} in every training row: there is nothing to learn"
+            )
         is_image = x.dim() > 2
-        x_std, x_mean = _spread(x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x)
+        x_std, x_mean = _spread(
+            x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x
+        )
         x_scale = x_std.reciprocal().where(x_std > 0, 0)
         shape = tuple(x.shape[1:])
         statistics = (x_mean.tolist(), x_scale.tolist(), y_mean.item(), y_std.item())
@@ -77,7 +81,9 @@ class Standardizer(nn.Module):
         self.y_mean, self.y_std, self.input_dims = schema.y_mean, schema.y_std, len(schema.shape)
         for name in ("x_mean", "x_scale"):
             values = torch.tensor(getattr(schema, name), dtype=torch.float64)
-            self.register_buffer(name, values.float().view(-1, 1, 1) if self.input_dims > 1 else values, persistent=False)
+            self.register_buffer(
+                name, values.float().view(-1, 1, 1) if self.input_dims > 1 else values, persistent=False
+            )
 
     def inputs(self, x: Tensor) -> Tensor:
         return (x - self.x_mean).mul_(self.x_scale).float()

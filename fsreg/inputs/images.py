@@ -64,7 +64,9 @@ class Images(Encoder):
     def _fit(self, pictures: Tensor) -> Tensor:
         """From `(n, H, W, channels)` to the model's channels, part and size."""
         height, width = pictures.shape[1:3]
-        left, top, right, bottom = (round(edge * side) for edge, side in zip(self.crop, (width, height) * 2, strict=True))
+        left, top, right, bottom = (
+            round(edge * side) for edge, side in zip(self.crop, (width, height) * 2, strict=True)
+        )
         pictures = pictures[:, top:bottom, left:right]
         if pictures.shape[-1] > self.channels:
             pictures = (pictures.float() @ torch.tensor(_LUMINANCE)).round().byte()[..., None]

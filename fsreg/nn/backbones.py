@@ -6,13 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from fsreg.blueprint import Recorded
 from fsreg.errors import InputError
 
 Activation = Literal["relu", "silu", "tanh"]
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh}
 
 
-class MLP(nn.Sequential):
+class MLP(Recorded, nn.Sequential):
     """A dense network.
 
     Args:
@@ -28,7 +29,7 @@ class MLP(nn.Sequential):
         super().__init__(nn.Flatten(), *hidden, *([nn.LazyLinear(features)] if features else []))
 
 
-class DilatedConvNet(nn.Sequential):
+class DilatedConvNet(Recorded, nn.Sequential):
     """Three 3×3 convolutions with stride 2, dilation 2 and ReLU (Patacchiola et al., 2020).
 
     Such a layer reads only the even pixels of the one before. Computing just those gives the same features from
@@ -45,7 +46,7 @@ class DilatedConvNet(nn.Sequential):
         return super().forward(input[..., ::2, ::2])
 
 
-class StridedConvNet(nn.Sequential):
+class StridedConvNet(Recorded, nn.Sequential):
     """3×3 stride-2 convolutions of 32, 48 and 64 channels, pooled before the last, then a linear layer (Yin et al.).
 
     Args:
@@ -59,7 +60,7 @@ class StridedConvNet(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.LazyLinear(features))
 
 
-class ConvNet(nn.Sequential):
+class ConvNet(Recorded, nn.Sequential):
     """A small group-normalised network that trains quickly on a CPU.
 
     Args:
@@ -77,7 +78,7 @@ class ConvNet(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.LazyLinear(features))
 
 
-class Torchvision(nn.Module):
+class Torchvision(Recorded, nn.Module):
     """A torchvision classifier, with a new last layer.
 
     Args:
@@ -123,7 +124,7 @@ class Torchvision(nn.Module):
         return output[0] if isinstance(output, tuple) else output
 
 
-class MetaRegularized(nn.Module):
+class MetaRegularized(Recorded, nn.Module):
     """Gives a backbone Gaussian weights whose information is penalised, against memorising tasks (Yin et al., 2020).
 
     Training draws the weights; prediction uses their means.

@@ -27,7 +27,6 @@ class DeepKernelGP(Regressor):
         self,
         backbone: nn.Module | None,
         gp: GaussianProcess,
-        warp: Warp | None,
         *,
         objective: Objective,
         scaling: SupportScaling | None = None,
@@ -39,7 +38,8 @@ class DeepKernelGP(Regressor):
                 "support_scaling and summary_features read the support's labels, which would then score themselves "
                 "under the marginal likelihood: set objective to predictive"
             )
-        self.features, self.gp, self.warp, self.scaling = Features(backbone), gp, warp, scaling
+        self.features, self.gp, self.scaling = Features(backbone), gp, scaling
+        self.warp: Warp | None = None
         self.objective, self.summary_features = objective, summary_features
 
     def build(self, schema: Schema) -> None:

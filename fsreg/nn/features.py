@@ -55,7 +55,9 @@ class Features(nn.Module):
         if len(inputs) <= at_once or (self.training and x.is_cuda):
             features = self.backbone(inputs)
         else:
-            features = torch.cat([self.backbone(piece) for piece in inputs.split(at_once if x.is_cpu else 64 * at_once)])
+            features = torch.cat(
+                [self.backbone(piece) for piece in inputs.split(at_once if x.is_cpu else 64 * at_once)]
+            )
         return features.reshape(*x.shape[:2], self.width)
 
 

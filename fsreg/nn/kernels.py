@@ -7,10 +7,11 @@ from typing import Literal, cast
 import torch
 from torch import Tensor, nn
 
+from fsreg.blueprint import Recorded
 from fsreg.errors import InputError
 
 
-class Kernel(nn.Module, ABC):
+class Kernel(Recorded, nn.Module, ABC):
     """k(a, b) on float64 inputs `(..., n, features)` and `(..., m, features)`, giving `(..., n, m)`."""
 
     def build(self, features: int) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from fsreg.blueprint import Recorded
 from fsreg.nn.precision import full_float32
 
 _FAR = 1e6  # past this a standardised value has no mass, and float32 no digits left for the warp
 
 
-class Warp(nn.Module, ABC):
+class Warp(Recorded, nn.Module, ABC):
     """An increasing map y = f(z; h) of each point's target, which may depend on that point's features h.
 
     The public methods take values `(..., *points)` and a context `(*points, features)`. Subclasses see them

@@ -1,0 +1,1 @@
+"""Lightning callbacks: checkpoints, signals, timing, the progress bar and figures."""

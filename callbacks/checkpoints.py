@@ -1,0 +1,57 @@
+import math
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from fsreg.checkpoint import read_checkpoint, write_checkpoint
+from fsreg.errors import TrainingError
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Never leaves half a file, and never unpickles code."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        try:
+            write_checkpoint(checkpoint, path)
+        except (OSError, RuntimeError) as error:
+            raise TrainingError(f"cannot write {path} ({error}); the one before it is intact") from error
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+class Checkpoints(Checkpoint):
+    """Writes `last.ckpt` at every validation, and `best.ckpt` when `val/loss` is the lowest so far.
+
+    Args:
+        patience: Stop after this many validations in a row without a new best.
+    """
+
+    def __init__(self, folder: Path, patience: int | None = None) -> None:
+        self.best, self.last, self.patience = folder / "best.ckpt", folder / "last.ckpt", patience
+        self.best_loss, self.since_best, self.finished = math.inf, 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_loss": self.best_loss, "since_best": self.since_best, "finished": self.finished}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        loss = float(trainer.callback_metrics["val/loss"])
+        improved = math.isfinite(loss) and loss <= self.best_loss
+        self.best_loss, self.since_best = (loss, 0) if improved else (self.best_loss, self.since_best + 1)
+        trainer.should_stop |= self.patience is not None and self.since_best >= self.patience
+        self.finished = trainer.should_stop or trainer.global_step >= trainer.max_steps
+        # The best goes first: a run killed between the two then resumes from before it, and writes it again.
+        if improved:
+            trainer.save_checkpoint(self.best, weights_only=False)
+        self.save_last(trainer)
+
+    def save_last(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self.last, weights_only=False)

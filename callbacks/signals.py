@@ -1,0 +1,55 @@
+import signal
+import threading
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from fsreg.callbacks.checkpoints import Checkpoints
+from fsreg.errors import Interrupted
+
+_STEPS_BETWEEN_POLLS = 10  # asking the other ranks waits for the device
+
+
+class StopOnSignal(Callback):
+    """On SIGTERM or Ctrl-C at any rank, all ranks finish the step, write `last.ckpt` and raise `Interrupted`.
+
+    Lightning's own handling saves nothing, and lets a job on several devices exit as if it had succeeded.
+    """
+
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints, self.received = checkpoints, 0
+        self.previous: dict[int, Any] = {}
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == self.received == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise Interrupted("stopped at once; the last checkpoint is intact", number)
+        self.received = number
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self.previous = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+
+    def _restore(self, *args: object) -> None:
+        for number, handler in self.previous.items():
+            signal.signal(number, handler)
+
+    on_train_end = on_exception = _restore  # type: ignore[assignment]
+
+    def on_train_batch_end(self, trainer: Trainer, *args: object) -> None:  # type: ignore[override]
+        batches, step = trainer.fit_loop.total_batch_idx + 1, trainer.global_step
+        # A resumed run would skip a validation that is due, so the stop waits one step for it.
+        validation_due = batches % trainer.val_check_batch == 0 or step == trainer.max_steps
+        if validation_due or batches % trainer.accumulate_grad_batches:
+            return
+        number = self.received
+        if trainer.world_size > 1:
+            if step % _STEPS_BETWEEN_POLLS != 1:
+                return
+            number = int(trainer.strategy.all_gather(torch.tensor(number, device=trainer.strategy.root_device)).max())
+        if number:
+            self.checkpoints.save_last(trainer)
+            folder = self.checkpoints.last.parent.parent
+            raise Interrupted(
+                f"stopped at step {step} and saved in {folder}: the same command and --run_dir resume", number
+            )

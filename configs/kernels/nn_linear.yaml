@@ -1,0 +1,3 @@
+model:
+  init_args:
+    kernel: fsreg.nn.kernels.NNLinear

@@ -1,0 +1,1 @@
+extends: [paper/bimodal_sines_dkt, paper/parts/nggp]

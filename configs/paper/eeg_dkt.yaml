@@ -1,0 +1,3 @@
+extends: [data/eeg, paper/parts/dkt]
+trainer:
+  max_steps: 1000

@@ -1,0 +1,1 @@
+extends: [paper/eeg_dkt, paper/parts/nggp]

@@ -1,0 +1,3 @@
+extends: [data/mixed_sines, paper/parts/dkt]
+trainer:
+  max_steps: 50000

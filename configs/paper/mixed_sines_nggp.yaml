@@ -1,0 +1,3 @@
+extends: [paper/mixed_sines_dkt, paper/parts/nggp]
+trainer:
+  max_steps: 10000

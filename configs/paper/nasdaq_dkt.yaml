@@ -1,0 +1,3 @@
+extends: [data/nasdaq, paper/parts/dkt]
+trainer:
+  max_steps: 1000

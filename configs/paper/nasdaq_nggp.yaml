@@ -1,0 +1,1 @@
+extends: [paper/nasdaq_dkt, paper/parts/nggp]

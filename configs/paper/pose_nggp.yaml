@@ -1,0 +1,1 @@
+extends: [paper/pose_dkt, paper/parts/nggp]

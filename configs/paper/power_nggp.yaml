@@ -1,0 +1,1 @@
+extends: [paper/power_dkt, paper/parts/nggp]

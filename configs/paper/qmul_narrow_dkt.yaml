@@ -1,0 +1,4 @@
+extends: paper/qmul_dkt
+data:
+  init_args:
+    narrow: true

@@ -1,0 +1,4 @@
+extends: paper/qmul_nggp
+data:
+  init_args:
+    narrow: true

@@ -1,0 +1,1 @@
+extends: [paper/qmul_dkt, paper/parts/nggp]

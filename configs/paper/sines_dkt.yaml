@@ -1,0 +1,3 @@
+extends: [data/sines, paper/parts/dkt]
+trainer:
+  max_steps: 50000

@@ -1,0 +1,1 @@
+extends: [paper/sines_dkt, paper/parts/nggp]

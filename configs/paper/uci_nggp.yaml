@@ -1,0 +1,1 @@
+extends: [paper/uci_dkt, paper/parts/nggp]

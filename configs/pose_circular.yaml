@@ -1,0 +1,3 @@
+extends: pose_dkt
+model:
+  class_path: fsreg.CircularDKT

@@ -1,0 +1,9 @@
+extends: pose_dkt
+model:
+  class_path: fsreg.NGGP
+  init_args:
+    warp:
+      class_path: fsreg.nn.warps.SplineWarp
+      init_args:
+        bins: 16
+        bound: 3

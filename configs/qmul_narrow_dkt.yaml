@@ -1,0 +1,4 @@
+extends: qmul_dkt
+data:
+  init_args:
+    narrow: true

@@ -1,0 +1,4 @@
+extends: qmul_nggp
+data:
+  init_args:
+    narrow: true

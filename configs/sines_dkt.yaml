@@ -1,0 +1,16 @@
+extends: data/sines
+model:
+  class_path: fsreg.DKT
+  init_args:
+    backbone: torch.nn.Identity
+    kernel: fsreg.nn.kernels.SpectralMixture
+    mean: kernel
+    lr: 0.003
+    gp_lr: 0.05
+data:
+  init_args:
+    tasks_per_step: 32
+    query: 15
+trainer:
+  max_steps: 1500
+  gradient_clip_val: 1.0

@@ -1,0 +1,225 @@
+"""The stream of episodes that every data module shares."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch import Generator, Tensor
+
+from fsreg.datamodules.augmentation import Augmentation
+from fsreg.datamodules.samplers import Sampler, split_points
+from fsreg.episodes import Episodes, Points
+from fsreg.errors import InputError
+from fsreg.inputs import Encoder
+from fsreg.schema import Schema
+
+_NUMBERS_IN_A_BATCH = 2**22  # bounds an evaluation batch's inputs and covariances
+
+
+@dataclass
+class EvaluationSet:
+    """Fixed episodes to score.
+
+    Attributes:
+        unit: Scores are reported in multiples of this. The model never sees it.
+    """
+
+    sampler: Sampler
+    tasks: int
+    support: int
+    query: int
+    unit: float = 1.0
+
+
+@dataclass
+class Splits:
+    """What a data module has read.
+
+    Attributes:
+        test: By name: `heldout`, and `out_of_range` where there is one.
+        source: Which files or stand-in, in words.
+        fingerprint: Changes when the data does.
+        resolution: The step of a discrete target, which is dequantised by uniform noise this wide.
+        period: After this much a circular target repeats.
+        known: In ordinary regression, the rows that the trained model stays conditioned on.
+    """
+
+    train: Sampler
+    validation: EvaluationSet
+    test: dict[str, EvaluationSet]
+    encoder: Encoder
+    source: str
+    fingerprint: str
+    target: str = "y"
+    task_column: str | None = None
+    resolution: float | None = None
+    period: float | None = None
+    known: Points | None = None
+
+
+class EpisodicData(LightningDataModule, ABC):
+    """Serves a step's batch as a pure function of (seed, split, step), of which each rank takes its share.
+
+    Args:
+        tasks_per_step: Tasks in a training step, over all devices.
+        support: Support points in a training episode.
+        query: Query points in a training episode.
+        min_support: If set, each training task has a random number of support points, from this up to `support`.
+        validation_tasks: Episodes on which checkpoints are chosen.
+        test_tasks: Episodes in each test set.
+        augmentation: Random changes to training images.
+        seed: Decides splits, folds, and the validation and test episodes. The run's own seed changes training only.
+    """
+
+    def __init__(
+        self,
+        *,
+        tasks_per_step: int = 16,
+        support: int = 5,
+        query: int = 5,
+        min_support: int | None = None,
+        validation_tasks: int = 200,
+        test_tasks: int = 500,
+        augmentation: Augmentation | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        counts = {"tasks_per_step": tasks_per_step, "validation_tasks": validation_tasks, "test_tasks": test_tasks}
+        for name, count in (counts | {"support + query": support + query}).items():
+            if count < 1:
+                raise InputError(f"data.{name} must be at least 1, not {count}")
+        if min(support, query) < 0 or not 0 <= (min_support or 0) <= support:
+            raise InputError("data.support and data.query cannot be negative, nor data.min_support above data.support")
+        self.tasks_per_step, self.support, self.query, self.min_support = tasks_per_step, support, query, min_support
+        self.validation_tasks, self.test_tasks, self.augmentation = validation_tasks, test_tasks, augmentation
+        self.seed, self.training_seed = seed, torch.initial_seed()
+
+    @abstractmethod
+    def read(self) -> Splits:
+        """Load the data and divide it. Downloads and renders are cached under a lock, so ranks may all call this."""
+
+    @property
+    def name(self) -> str:
+        """What results call this data."""
+        return type(self).__name__.lower()
+
+    def folds(self) -> list["EpisodicData"]:
+        """The data modules to train on, one run each."""
+        return [self]
+
+    @cached_property
+    def splits(self) -> Splits:
+        return self.read()
+
+    @cached_property
+    def schema(self) -> Schema:
+        splits = self.splits
+        details = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
+        schema = Schema.fit(splits.encoder, *splits.train.points(), ordinary=splits.known is not None, **details)
+        if self.augmentation is not None and len(schema.shape) == 1:
+            raise InputError("data.augmentation changes images, and this data has none")
+        return schema
+
+    def sample(self) -> Points:
+        """Training points for a model's starting values."""
+        tasks = max(1, min(64, _NUMBERS_IN_A_BATCH // ((self.support + self.query) * math.prod(self.schema.shape))))
+        generator = seeded(self.training_seed, "sample")
+        episodes = self.splits.train.draw(1 if self.schema.ordinary else tasks, self.support, self.query, generator)
+        return episodes.support.join(episodes.query).map(Tensor.cpu)
+
+    def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> Episodes:
+        generator, tasks = seeded(self.training_seed, "train", step), self.tasks_per_step
+        episodes = self._dequantize(self.splits.train.draw(tasks, self.support, self.query, generator), generator)
+        if self.min_support is not None:
+            episodes = replace(episodes, support=self._thin(episodes.support, self.min_support, generator))
+        share = slice(rank * tasks // ranks, (rank + 1) * tasks // ranks)
+        episodes = episodes.select(share) if ranks > 1 else episodes
+        if self.augmentation is not None:
+            points = episodes.support.join(episodes.query)
+            changes = self.augmentation.draw(tasks, points.size, generator)[share]
+            points.x = self.augmentation.apply(points.x, changes)
+            if (period := self.splits.period) is not None:
+                points.y = (points.y * changes[..., -1].to(points.y.device, non_blocking=True)) % period
+            episodes = split_points(points, episodes.support.size, episodes.group)
+        episodes.seed = generator.initial_seed() + 1
+        return episodes
+
+    def _thin(self, support: Points, fewest: int, generator: Generator) -> Points:
+        """Hide part of each support, with sizes even on a log scale: the first few points matter the most."""
+        low, high = math.log(min(fewest, support.size) + 1), math.log(support.size + 2)
+        kept = (low + (high - low) * torch.rand(len(support.y), 1, generator=generator)).exp().long() - 1
+        mask = (torch.arange(support.size) < kept).to(support.y.device, non_blocking=True)
+        return replace(support, mask=mask & support.present)
+
+    def _dequantize(self, episodes: Episodes, generator: Generator) -> Episodes:
+        if (resolution := self.splits.resolution) is not None:
+            for points in (episodes.support, episodes.query):
+                noise = torch.rand(points.y.shape, generator=generator, dtype=torch.float64) - 0.5
+                points.dither = (resolution * noise).to(points.y.device, non_blocking=True)
+        return episodes
+
+    def evaluation_batches(self, name: str, rank: int = 0, ranks: int = 1) -> Iterator[Episodes]:
+        """The episodes of `validation` or of a test set. They are the same however many ranks share them."""
+        chosen = self.splits.validation if name == "validation" else self.splits.test[name]
+        points = chosen.support + chosen.query
+        at_once = max(1, _NUMBERS_IN_A_BATCH // (points * max(points, math.prod(self.schema.shape))))
+        for first in range(0, chosen.tasks, at_once):
+            generator, tasks = seeded(self.seed, name, first), min(at_once, chosen.tasks - first)
+            episodes = chosen.sampler.draw(tasks, chosen.support, chosen.query, generator, first)
+            episodes = replace(self._dequantize(episodes, generator), index=torch.arange(first, first + tasks))
+            # Ranks must take equally many batches, so one with no task left repeats a task that is not scored.
+            filler = replace(episodes.select(slice(1)), index=torch.tensor([-1]))
+            yield episodes.select(slice(rank, None, ranks)) if rank < tasks else filler
+
+    def _training_batches(self) -> Iterator[Episodes]:
+        trainer: Any = self.trainer
+        batches = trainer.accumulate_grad_batches
+        for step in range(trainer.global_step * batches, trainer.max_steps * batches):
+            yield self.training_batch(step, trainer.global_rank, trainer.world_size)
+
+    def check_ranks(self, ranks: int) -> None:
+        if self.tasks_per_step % ranks:
+            raise InputError(
+                f"{ranks} devices cannot share {self.tasks_per_step} tasks a step: "
+                f"set --data.tasks_per_step to a multiple of {ranks}, such as {-(-self.tasks_per_step // ranks) * ranks}"
+            )
+
+    def train_dataloader(self) -> "Stream":
+        trainer: Any = self.trainer
+        self.check_ranks(trainer.world_size)
+        self.splits.train.to(trainer.strategy.root_device)
+        return Stream(self._training_batches)
+
+    def transfer_batch_to_device(self, batch: Episodes, device: torch.device, dataloader_idx: int) -> Episodes:
+        return batch if device.type == "cpu" else batch.to(device)
+
+    def _evaluation_loader(self, name: str) -> "Stream":
+        trainer: Any = self.trainer
+        return Stream(lambda: self.evaluation_batches(name, trainer.global_rank, trainer.world_size))
+
+    def val_dataloader(self) -> "Stream":
+        return self._evaluation_loader("validation")
+
+    def test_dataloader(self) -> list["Stream"]:
+        return [self._evaluation_loader(name) for name in self.splits.test]
+
+
+@dataclass
+class Stream:
+    """Batches for Lightning. Drawing one takes a few tensor operations, so a DataLoader would only add overhead."""
+
+    start: Callable[[], Iterator[Episodes]]
+
+    def __iter__(self) -> Iterator[Episodes]:
+        return self.start()
+
+
+def seeded(*key: int | str) -> Generator:
+    """A generator that depends on `key` alone."""
+    return Generator().manual_seed(int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=7).digest()))

@@ -1,0 +1,3 @@
+from fsreg.cli import main
+
+main()

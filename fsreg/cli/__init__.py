@@ -1,0 +1,51 @@
+"""The command line. Each command imports only what it needs, so `--help` and `report` start at once."""
+
+import logging
+import signal
+import sys
+from importlib import import_module
+
+from fsreg.errors import FsregError
+
+USAGE = """\
+usage: fsreg COMMAND [options]
+
+Few-shot regression with calibrated uncertainty.
+
+  fit       --config NAME_OR_FILE [--data.path P] [--run_dir D]   train, then test the best checkpoint
+  validate  --ckpt_path FILE                                      score a checkpoint on the validation tasks
+  test      --ckpt_path FILE                                      score a checkpoint on the test tasks
+  predict   --ckpt_path FILE --support S --query Q --output O     add predictions to a table
+  report    [FOLDER ...]                                          compare finished runs
+  configs                                                         list the shipped configs
+
+`fsreg COMMAND --help` lists a command's options."""
+
+
+def run(argv: list[str]) -> None:
+    """Carry out one command. A problem that users can fix is raised as an `FsregError`."""
+    command, *arguments = argv or ["--help"]
+    if command in ("fit", "validate", "test"):
+        import_module("fsreg.cli.training").main(command, arguments)
+    elif command in ("predict", "report"):
+        import_module(f"fsreg.cli.{command}").main(arguments)
+    elif command == "configs":
+        print(*import_module("fsreg.cli.configs").shipped_names(), sep="\n")
+    elif command in ("-h", "--help"):
+        print(USAGE)
+    else:
+        raise FsregError(f"there is no command {command!r}\n\n{USAGE}")
+
+
+def main() -> None:
+    logger = logging.getLogger("fsreg")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False
+    try:
+        run(sys.argv[1:])
+    except FsregError as error:
+        print(f"fsreg: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,198 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fsreg.episodes import Episodes
+from fsreg.errors import InputError, TrainingError
+from fsreg.metrics import ScoreCollector, TaskScores, score_tasks
+from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
+from fsreg.models.predictor import Predictor
+from fsreg.nn.backbones import MetaRegularized, Torchvision
+from fsreg.nn.regressor import Regressor
+
+_SOLVER_CHECK_INTERVAL = 25
+_MAX_FAILURES_IN_A_ROW = 20
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+
+
+class Model(Predictor):
+    """Trains, validates and tests a regressor on the episodes of an fsreg data module.
+
+    Args:
+        regressor: The method's maths.
+        lr: The learning rate of the backbone and other networks.
+        gp_lr: That of the GP's own parameters. By default, `lr`.
+        warp_lr: That of the warp. By default, `lr`.
+        schedule: `cosine` warms up, then decays to the end of the run.
+        weight_decay: AdamW's decay, on the networks.
+    """
+
+    skipped_steps: Tensor
+    failures_in_a_row: Tensor
+
+    def __init__(
+        self,
+        regressor: Regressor,
+        *,
+        lr: float = 3e-3,
+        gp_lr: float | None = None,
+        warp_lr: float | None = None,
+        schedule: Schedule = "cosine",
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(regressor)
+        self.rates = {"network": lr, "gp": lr if gp_lr is None else gp_lr, "warp": lr if warp_lr is None else warp_lr}
+        if not all(0 <= value < math.inf for value in (*self.rates.values(), weight_decay)):
+            raise InputError("lr, gp_lr, warp_lr and weight_decay must be finite and not negative")
+        self.schedule, self.weight_decay = schedule, weight_decay
+        self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
+        self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
+        self.scores: dict[str, TaskScores] = {}
+        self.trained_steps = 0
+
+    @property
+    def data(self) -> Any:
+        """The data module. It is untyped because imports point from data modules to models, never back."""
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not hasattr(data, "schema"):
+            raise InputError("fsreg's models train on fsreg's data modules: call trainer.fit(model, datamodule=data)")
+        return data
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision not in _PRECISIONS:
+            raise InputError(
+                f"precision {self.trainer.precision} is not supported: kernels and factorisations always run in "
+                f"float64, and backbones in one of {', '.join(_PRECISIONS)}"
+            )
+        if stage == "fit" and self.trainer.max_steps < 1:
+            raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
+        if not self.is_built:
+            self.build(self.data.schema)
+            for module in self.modules():
+                if isinstance(module, Torchvision):
+                    module.load_pretrained()
+            self.regressor.initialize(self.standardizer.points(self.data.sample()))
+        elif self.schema.encoder != self.data.schema.encoder:
+            raise InputError("this data's inputs are not those that the model was trained on")
+
+    def configure_optimizers(self) -> GuardedAdam:
+        decay = {"network": self.weight_decay}
+        return GuardedAdam(
+            [
+                {"params": parameters, "name": kind, "lr": self.rates[kind], "weight_decay": decay.get(kind, 0.0)}
+                for kind, parameters in sort_parameters(self.regressor).items()
+            ]
+        )
+
+    def on_train_start(self) -> None:
+        self.train()
+        self.trained_steps = self.global_step
+        self._regularized = [module for module in self.modules() if isinstance(module, MetaRegularized)]
+
+    def training_step(self, episodes: Episodes, batch_idx: int) -> Tensor:
+        _seed(self.device, episodes.seed)
+        episodes = self.standardizer(episodes)
+        if self.global_step % _SOLVER_CHECK_INTERVAL == 0:
+            self.regressor.control_solver(episodes, self.trainer.strategy.reduce)
+        loss = self.regressor.loss(episodes).mean()
+        for module in self._regularized:
+            loss = loss + module.penalty()
+        self._loss = loss.detach()
+        return loss
+
+    def rate_factor(self, progress: float) -> float:
+        return rate_factor(self.schedule, progress)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        factor = self.rate_factor(self.global_step / self.trainer.max_steps)
+        for group in optimizer.param_groups:
+            group["lr"] = factor * self.rates[group["name"]]
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        self._gradient_norm, failed = optimizer.inspect(gradient_clip_val)
+        if (scaler := getattr(self.trainer.precision_plugin, "scaler", None)) is not None:
+            # The fp16 scaler finds its scale by overflowing, which is no failure until the scale has collapsed.
+            bad_loss = self.trainer.strategy.reduce(self._loss.clone()).isfinite().logical_not()
+            failed = failed & (bad_loss | (scaler.get_scale() < 1))
+        self.skipped_steps += failed
+        self.failures_in_a_row.add_(1).mul_(failed)
+
+    def on_train_batch_end(self, outputs: Any, batch: Episodes, batch_idx: int) -> None:
+        step, trainer = self.global_step, self.trainer
+        self.trained_steps = step
+        if step % trainer.log_every_n_steps and step != trainer.max_steps:
+            return
+        if self.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+            raise TrainingError(
+                f"the last {self.failures_in_a_row:.0f} steps had a loss or gradient that is not finite, and were "
+                "skipped. Lower --model.lr and --model.gp_lr, set --trainer.gradient_clip_val, or use 32-bit precision"
+            )
+        values = {
+            "loss": trainer.strategy.reduce(self._loss.clone()),
+            "gradient_norm": self._gradient_norm,
+            "lr": trainer.optimizers[0].param_groups[0]["lr"],
+            "skipped_steps": self.skipped_steps,
+        }
+        self.report({f"train/{name}": float(value) for name, value in (values | self.regressor.diagnostics()).items()})
+
+    def report(self, metrics: dict[str, float]) -> None:
+        """Send `metrics` to loggers and callbacks. `self.log` would cost a quarter of a small step for each."""
+        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
+        for logger in self.loggers:
+            logger.log_metrics(metrics, step=self.trained_steps)
+
+    def _start_scoring(self, sets: dict[str, Any]) -> None:
+        self._scoring = [(name, evaluation.unit, ScoreCollector()) for name, evaluation in sets.items()]
+
+    def _score(self, episodes: Episodes, batch_idx: int, dataloader_idx: int = 0) -> None:
+        _, unit, collector = self._scoring[dataloader_idx]
+        _seed(self.device, episodes.seed)
+        if episodes.query.size == 0:  # nothing is held out, so the training objective decides
+            scores = {"loss": self.regressor.loss(self.standardizer(episodes))}
+        else:
+            law = self.condition(episodes.support).law(episodes.query.x)
+            scores = score_tasks(law, episodes.query, self.schema, unit=unit, thorough=self.trainer.state.fn != "fit")
+        collector.update(scores, episodes)
+
+    validation_step = test_step = _score  # type: ignore[assignment]
+
+    def _finish_scoring(self) -> dict[str, dict[str, float]]:
+        self.scores = {name: collector.compute() for name, _, collector in self._scoring}
+        return {name: {k: v["mean"] for k, v in scores.summary().items()} for name, scores in self.scores.items()}
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_scoring({"validation": self.data.splits.validation})
+
+    def on_validation_epoch_end(self) -> None:
+        means = self._finish_scoring()["validation"]
+        means["loss"] = next(means[name] for name in ("nll", "mse", "loss") if name in means)
+        if not self.trainer.sanity_checking:
+            self.report({f"val/{name}": value for name, value in means.items()})
+        if self.trainer.state.fn == "fit" and (known := self.data.splits.known) is not None:
+            self.posterior = self.condition(known).posterior
+
+    def on_test_epoch_start(self) -> None:
+        self._start_scoring(self.data.splits.test)
+
+    def on_test_epoch_end(self) -> None:
+        sets = self._finish_scoring()
+        self.report({f"test/{name}/{key}": value for name, means in sets.items() for key, value in means.items()})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["fsreg"] |= {"steps": self.trained_steps, "skipped_steps": int(self.skipped_steps)}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.trained_steps = checkpoint["fsreg"]["steps"]
+        self.skipped_steps.fill_(checkpoint["fsreg"]["skipped_steps"])
+
+
+def _seed(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` for one device only, which is a hundred times quicker."""
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    generator.manual_seed(seed)

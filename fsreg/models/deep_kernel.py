@@ -1,0 +1,104 @@
+from typing import Any, Literal
+
+from torch import nn
+
+from fsreg.models.base import Model
+from fsreg.nn.backbones import MLP
+from fsreg.nn.circular import CircularGP
+from fsreg.nn.deep_kernel import DeepKernelGP, Objective
+from fsreg.nn.gp import GaussianProcess, Mean, Noise
+from fsreg.nn.kernels import RBF
+from fsreg.nn.support_scaling import SupportScaling
+from fsreg.nn.warps import SplineWarp, Warp
+
+
+class DKT(Model):
+    """Deep Kernel Transfer (Patacchiola et al., 2020): an exact GP on features that all tasks share.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP; `torch.nn.Identity` keeps the input.
+        kernel: On the features: one of `fsreg.nn.kernels`, or any GPyTorch kernel. By default, RBF.
+        input_kernel: A second kernel, added to the first, on the raw inputs.
+        mean: The prior mean: `linear` in the features, or `kernel`, a learned sum of kernel functions.
+        noise: `learned` makes the noise level a function of the features.
+        objective: The `marginal` likelihood of support and query together, or the query's `predictive` likelihood.
+        support_scaling: Centre and scale each task's targets by its support. `relative` suits prices, whose
+            spread grows with their level.
+        summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
+            warp adapt to each task.
+    """
+
+    regressor: DeepKernelGP
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        input_kernel: nn.Module | None = None,
+        mean: Mean = "constant",
+        noise: Noise = "constant",
+        objective: Objective = "marginal",
+        support_scaling: Literal["absolute", "relative"] | None = None,
+        summary_features: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        regressor = DeepKernelGP(
+            MLP() if backbone is None else backbone,
+            GaussianProcess(RBF() if kernel is None else kernel, input_kernel, mean, noise),
+            objective=objective,
+            scaling=SupportScaling(relative=support_scaling == "relative") if support_scaling else None,
+            summary_features=summary_features,
+        )
+        super().__init__(regressor, **kwargs)
+
+
+class NGGP(DKT):
+    """The Non-Gaussian GP (Sendera et al., 2021): DKT behind an invertible warp of the targets.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP; `torch.nn.Identity` keeps the input.
+        kernel: On the features: one of `fsreg.nn.kernels`, or any GPyTorch kernel. By default, RBF.
+        warp: `SplineWarp`, the default, or the paper's `ODEWarp`.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        warp: Warp | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(backbone, kernel, **kwargs)
+        self.regressor.warp = SplineWarp() if warp is None else warp
+
+
+class CircularDKT(Model):
+    """DKT for a target that is an angle, with a proper density on the circle.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP.
+        kernel: On the features. By default, RBF.
+        mean: The prior mean of the harmonics.
+        noise: `learned` makes the noise level a function of the features.
+        harmonics: The GP models the cosine and sine of the angle and of its multiples up to this one.
+        components: Laws in the predictive mixture.
+        bins: Arcs in which the density is constant.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        mean: Mean = "linear",
+        noise: Noise = "constant",
+        harmonics: int = 4,
+        components: int = 2,
+        bins: int = 180,
+        **kwargs: Any,
+    ) -> None:
+        gp = GaussianProcess(RBF() if kernel is None else kernel, None, mean, noise)
+        backbone = MLP() if backbone is None else backbone
+        super().__init__(CircularGP(backbone, gp, harmonics=harmonics, components=components, bins=bins), **kwargs)

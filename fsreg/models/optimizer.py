@@ -1,0 +1,55 @@
+"""Adam with a learning rate for each kind of parameter, clipping, and a guard against non-finite steps."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.nn.features import Features
+from fsreg.nn.warps import Warp
+
+Schedule = Literal["cosine", "constant"]
+
+_WARM_UP = 0.03
+
+
+def rate_factor(schedule: Schedule, progress: float) -> float:
+    """The multiple of the learning rates at `progress` through a run, from 0 to 1."""
+    if schedule == "constant":
+        return 1.0
+    return min(1.0, 0.1 + 0.9 * progress / _WARM_UP) * (0.505 + 0.495 * math.cos(math.pi * progress))
+
+
+def sort_parameters(regressor: nn.Module) -> dict[str, list[nn.Parameter]]:
+    """The trainable parameters of the `warp`, of each `network`, and the rest, which are the `gp`'s."""
+    kinds: dict[nn.Parameter, str] = {}
+    for kind, classes in (("warp", Warp), ("network", (Features, nn.Linear, nn.Conv2d))):
+        for module in regressor.modules():
+            if isinstance(module, classes):
+                kinds = dict.fromkeys(module.parameters(), kind) | kinds
+    groups: dict[str, list[nn.Parameter]] = {}
+    for parameter in regressor.parameters():
+        if parameter.requires_grad:
+            groups.setdefault(kinds.get(parameter, "gp"), []).append(parameter)
+    return groups
+
+
+class GuardedAdam(torch.optim.AdamW):
+    """Fused AdamW. Its kernel also clips, and skips a step whose gradient is not finite, with no wait for the device.
+
+    Gradients are already averaged over ranks when `inspect` sees them, so all ranks skip the same steps.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, fused=True, weight_decay=0.0)
+        self._step_supports_amp_scaling = False  # so fp16 gradients are unscaled before `inspect`
+
+    def inspect(self, max_norm: float | None) -> tuple[Tensor, Tensor]:
+        """Prepare the coming step. Returns the gradient's norm, and whether the step will be skipped."""
+        gradients = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm().float()
+        skip = ~norm.isfinite()
+        self.found_inf = skip.float()
+        self.grad_scale = (norm / max_norm).clamp(min=1) if max_norm else None
+        return norm, skip

@@ -1,0 +1,1 @@
+"""A run: its folder, its loggers, its children, and its results."""
