@@ -135,7 +135,8 @@ def warp(task: Task) -> Figure | None:
     law, y = task.adapted.law(task.query.x[:, :5]), task.target_grid(300)
     standardized = y[:, None, None]
     while isinstance(law, Affine):
-        law, standardized = law.base, (standardized - law.shift) / law.scale
+        standardized = (standardized - law.shift) / law.scale
+        law = law.base
     if not isinstance(law, Warped):
         return None
     figure, (axes,) = panels(1, size=(4.6, 4.0))

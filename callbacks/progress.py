@@ -23,13 +23,13 @@ class Stopwatch(Callback):
         self.logged = (trainer.global_step, self.seconds)
         self.since = time.perf_counter()
 
-    def on_train_batch_start(self, trainer: Trainer, *args: object) -> None:  # type: ignore[override]
+    def on_train_batch_start(self, trainer: Trainer, *args: object) -> None:
         self.since = self.since or time.perf_counter()
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.since = 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *args: object) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: object) -> None:
         now = time.perf_counter()
         self.seconds, self.since = self.seconds + now - self.since, now
         steps = trainer.global_step - self.logged[0]
@@ -64,7 +64,7 @@ class StepBar(ProgressBar):
             disable=not self.enabled,
         )
 
-    def on_train_batch_end(self, trainer: Trainer, *args: object) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Any, *args: object) -> None:
         if trainer.global_step % trainer.log_every_n_steps == 1:
             self._show_losses(trainer)
         self.bar.update(trainer.global_step - self.bar.n)
@@ -75,7 +75,7 @@ class StepBar(ProgressBar):
             {k: f"{metrics[k]:.3f}" for k in ("train/loss", "val/loss") if k in metrics}, refresh=False
         )
 
-    def on_train_end(self, trainer: Trainer, *args: object) -> None:  # type: ignore[override]
+    def on_train_end(self, trainer: Trainer, *args: object) -> None:
         if hasattr(self, "bar"):
             self._show_losses(trainer)
             self.bar.close()

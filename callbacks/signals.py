@@ -36,7 +36,7 @@ class StopOnSignal(Callback):
 
     on_train_end = on_exception = _restore  # type: ignore[assignment]
 
-    def on_train_batch_end(self, trainer: Trainer, *args: object) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Any, *args: object) -> None:
         batches, step = trainer.fit_loop.total_batch_idx + 1, trainer.global_step
         # A resumed run would skip a validation that is due, so the stop waits one step for it.
         validation_due = batches % trainer.val_check_batch == 0 or step == trainer.max_steps

@@ -1,9 +1,11 @@
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
+
+from fsreg.episodes import Points
 
 
 @dataclass
@@ -16,6 +18,8 @@ class Augmentation:
         rotation: The largest rotation, in degrees.
         contrast: The largest change of gain and of gamma, as a logarithm.
         mirror: Whether to flip half of the tasks left to right, which negates a circular target.
+        turn: The share of tasks whose circular target gets a random offset. Only the support then tells where
+            zero is, so the model cannot memorise it.
         per_image: The part of each change that differs between a task's images. The rest is shared, so that
             the task looks like a new object or person.
     """
@@ -25,26 +29,32 @@ class Augmentation:
     rotation: float = 0.0
     contrast: float = 0.0
     mirror: bool = False
+    turn: float = 0.0
     per_image: float = 0.5
 
-    def draw(self, tasks: int, points: int, generator: Generator) -> Tensor:
-        """Each image's changes, `(tasks, points, 8)`: two shifts, two zooms, angle, gain, gamma, and the flip's sign."""
-        noise = 2 * torch.rand(tasks, points + 1, 8, generator=generator) - 1
-        sizes = [*[2 * self.shift] * 2, *[self.zoom] * 2, math.radians(self.rotation), *[self.contrast] * 2, 0]
-        changes = noise[:, :1].lerp(noise[:, 1:], self.per_image) * torch.tensor(sizes)
-        changes[..., -1] = torch.where((noise[:, :1, -1] < 0) & self.mirror, -1, 1)
-        return changes
+    def __call__(self, points: Points, period: float | None, generator: Generator, *, tasks: int, share: slice) -> Points:
+        """Change `points`, which are the `share` of a step's `tasks`. Images come out as floats from 0 to 255."""
+        noise = 2 * torch.rand(tasks, points.size + 1, 10, generator=generator)[share] - 1
+        noise = noise.to(points.x.device, non_blocking=True)
+        shared = noise[:, :1]
+        flip = torch.where((shared[..., 0] < 0) & self.mirror, -1, 1)
+        x = self._change_images(points.x, flip, shared[..., 3:].lerp(noise[:, 1:, 3:], self.per_image))
+        if period is None:
+            return replace(points, x=x)
+        offset = period * shared[..., 1] * (shared[..., 2].abs() < self.turn)
+        return replace(points, x=x, y=(flip * points.y + offset) % period)
 
-    def apply(self, images: Tensor, changes: Tensor) -> Tensor:
-        """On `(tasks, points, channels, height, width)`; the result is float, still from 0 to 255."""
+    def _change_images(self, images: Tensor, flip: Tensor, noise: Tensor) -> Tensor:
+        right, down, wide, tall, angle, gain, gamma = noise.unbind(-1)
+        wide, tall = (self.zoom * wide).exp() * flip, (self.zoom * tall).exp()
+        angle = math.radians(self.rotation) * angle
+        rows = [wide * angle.cos(), -wide * angle.sin(), 2 * self.shift * right]
+        rows += [tall * angle.sin(), tall * angle.cos(), 2 * self.shift * down]
         pictures = images.flatten(0, 1).float()
-        right, down, wide, tall, angle, gain, gamma, flip = changes.to(images.device, non_blocking=True).flatten(0, 1).T
-        wide, tall, cos, sin = wide.exp() * flip, tall.exp(), angle.cos(), angle.sin()
-        matrix = torch.stack([wide * cos, -wide * sin, right, tall * sin, tall * cos, down], -1).view(-1, 2, 3)
-        grid = F.affine_grid(matrix, list(pictures.shape), align_corners=False)
+        grid = F.affine_grid(torch.stack(rows, -1).view(-1, 2, 3), list(pictures.shape), align_corners=False)
         pictures = F.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
         if self.contrast:
             # 255 gain (x / 255)^gamma, through log and exp, which are far quicker than pow
-            pictures.div_(255).clamp_(min=1e-3).log_().mul_(gamma.exp().view(-1, 1, 1, 1))
-            pictures.add_(gain.view(-1, 1, 1, 1)).exp_().mul_(255)
+            pictures.div_(255).clamp_(min=1e-3).log_().mul_((self.contrast * gamma).exp().reshape(-1, 1, 1, 1))
+            pictures.add_(self.contrast * gain.reshape(-1, 1, 1, 1)).exp_().mul_(255)
         return pictures.unflatten(0, images.shape[:2])

@@ -105,7 +105,7 @@ class EpisodicData(LightningDataModule, ABC):
         """Load the data and divide it. Downloads and renders are cached under a lock, so ranks may all call this."""
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         """What results call this data."""
         return type(self).__name__.lower()
 
@@ -120,7 +120,7 @@ class EpisodicData(LightningDataModule, ABC):
     @cached_property
     def schema(self) -> Schema:
         splits = self.splits
-        details = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
+        details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
         schema = Schema.fit(splits.encoder, *splits.train.points(), ordinary=splits.known is not None, **details)
         if self.augmentation is not None and len(schema.shape) == 1:
             raise InputError("data.augmentation changes images, and this data has none")
@@ -142,10 +142,7 @@ class EpisodicData(LightningDataModule, ABC):
         episodes = episodes.select(share) if ranks > 1 else episodes
         if self.augmentation is not None:
             points = episodes.support.join(episodes.query)
-            changes = self.augmentation.draw(tasks, points.size, generator)[share]
-            points.x = self.augmentation.apply(points.x, changes)
-            if (period := self.splits.period) is not None:
-                points.y = (points.y * changes[..., -1].to(points.y.device, non_blocking=True)) % period
+            points = self.augmentation(points, self.splits.period, generator, tasks=tasks, share=share)
             episodes = split_points(points, episodes.support.size, episodes.group)
         episodes.seed = generator.initial_seed() + 1
         return episodes
@@ -187,7 +184,7 @@ class EpisodicData(LightningDataModule, ABC):
         if self.tasks_per_step % ranks:
             raise InputError(
                 f"{ranks} devices cannot share {self.tasks_per_step} tasks a step: "
-                f"set --data.tasks_per_step to a multiple of {ranks}, such as {-(-self.tasks_per_step // ranks) * ranks}"
+                f"set --data.tasks_per_step to a multiple of {ranks}"
             )
 
     def train_dataloader(self) -> "Stream":

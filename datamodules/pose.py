@@ -45,7 +45,7 @@ class Pose(EpisodicData):
         self.path, self.download, self.crop_to, self.validation_objects = path, download, crop_to, validation_objects
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "pose" if self.path or self.download else "pose (procedural)"
 
     def read(self) -> Splits:

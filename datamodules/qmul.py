@@ -54,7 +54,7 @@ class QMUL(EpisodicData):
         self.path, self.download, self.narrow, self.size = path, download, narrow, size
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "qmul_narrow" if self.narrow else "qmul"
 
     def read(self) -> Splits:

@@ -39,7 +39,7 @@ class UCI(OrdinaryData):
             raise InputError("data.subsets needs data.query and data.validation_fraction above 0")
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.table
 
     def folds(self) -> list[EpisodicData]:

@@ -30,7 +30,7 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if not isinstance(value, nn.Module):
         return value
-    blueprint = {"class_path": f"{type(value).__module__}.{type(value).__qualname__}"}
+    blueprint: dict[str, Any] = {"class_path": f"{type(value).__module__}.{type(value).__qualname__}"}
     if isinstance(value, Recorded):
         args, kwargs = value.arguments
         return blueprint | {"init_args": _describe_each(_by_name(type(value), args) | kwargs)}

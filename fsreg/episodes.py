@@ -54,7 +54,7 @@ class Points:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply `function` to every tensor."""
-        return type(self)(*(None if part is None else function(part) for part in vars(self).values()))
+        return type(self)(**{name: function(part) for name, part in vars(self).items() if part is not None})
 
     def columns(self, index: slice) -> Self:
         """The same slice of every task's points."""

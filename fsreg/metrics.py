@@ -102,7 +102,10 @@ class ScoreCollector(Metric):
         self.names = list(columns)
         self.rows.append(torch.stack([values.double() for values in columns.values()], 1))
 
-    def compute(self) -> TaskScores:
-        rows = dim_zero_cat(self.rows).cpu()
+    def compute(self) -> Tensor:
+        return dim_zero_cat(self.rows)
+
+    def gather(self) -> TaskScores:
+        rows = self.compute().cpu()
         rows = rows[rows[:, 0] >= 0]
         return TaskScores(dict(zip(self.names, rows[rows[:, 0].argsort()].T, strict=True)))

@@ -61,7 +61,7 @@ class Schema:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"encoder": Encoder.from_dict(fields["encoder"])})
+        return replace(cls(**fields), encoder=Encoder.from_dict(fields["encoder"]))
 
 
 def _spread(rows: Tensor) -> tuple[Tensor, Tensor]:

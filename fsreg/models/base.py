@@ -122,7 +122,8 @@ class Model(Predictor):
         self.failures_in_a_row.add_(1).mul_(failed)
 
     def on_train_batch_end(self, outputs: Any, batch: Episodes, batch_idx: int) -> None:
-        step, trainer = self.global_step, self.trainer
+        step = self.global_step
+        trainer: Any = self.trainer
         self.trained_steps = step
         if step % trainer.log_every_n_steps and step != trainer.max_steps:
             return
@@ -158,10 +159,10 @@ class Model(Predictor):
             scores = score_tasks(law, episodes.query, self.schema, unit=unit, thorough=self.trainer.state.fn != "fit")
         collector.update(scores, episodes)
 
-    validation_step = test_step = _score  # type: ignore[assignment]
+    validation_step = test_step = _score
 
     def _finish_scoring(self) -> dict[str, dict[str, float]]:
-        self.scores = {name: collector.compute() for name, _, collector in self._scoring}
+        self.scores = {name: collector.gather() for name, _, collector in self._scoring}
         return {name: {k: v["mean"] for k, v in scores.summary().items()} for name, scores in self.scores.items()}
 
     def on_validation_epoch_start(self) -> None:
