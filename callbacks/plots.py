@@ -74,7 +74,7 @@ def curve(axes: Axes, task: Task) -> None:
     law = task.adapted.law(x[None, :, None])
     if law.has_density:
         mass = law.cdf(y[:, None, None])[:, 0].diff(dim=0).clamp(min=0)  # unlike a density, it misses no narrow peak
-        shade = (mass / mass.amax(0).clamp(min=1e-12)).sqrt().cpu()
+        shade = (mass / mass.amax(0).clamp(min=1e-12)).sqrt().cpu().numpy()
         extent = (x[0].item(), x[-1].item(), y[0].item(), y[-1].item())
         axes.imshow(shade, origin="lower", extent=extent, aspect="auto", cmap="Blues", vmin=0, vmax=1.4)
     axes.plot(_array(x), _array(law.mean), color=_MODEL, linewidth=1.2, label="mean")
@@ -101,7 +101,7 @@ def images(tasks: list[Task], columns: int = 6) -> Figure:
     for row, task in enumerate(tasks):
         cells = all_axes[row * columns : (row + 1) * columns]
         for axes, image, y, median in zip(cells, task.query.x[0], task.query.y[0], task.law.median[0], strict=False):
-            axes.imshow(image.movedim(0, -1).cpu(), cmap="gray", vmin=0, vmax=255)
+            axes.imshow(image.movedim(0, -1).cpu().numpy(), cmap="gray", vmin=0, vmax=255)
             axes.set_title(f"observed {y:.3g}\npredicted {median:.3g}", fontsize="small")
     figure.suptitle(f"{tasks[0].target}, one task a row")
     return figure
@@ -124,7 +124,7 @@ def calibration(sets: dict[str, TaskScores]) -> Figure:
     axes.plot([0, 1], [0, 1], color=_QUERY, linewidth=0.8, label="ideal")
     for name, scores in sets.items():
         if scores.calibration is not None:
-            axes.plot(LEVELS, scores.calibration.mean(0), marker=".", label=name)
+            axes.plot(LEVELS, _array(scores.calibration.mean(0)), marker=".", label=name)
     axes.set(xlabel="predicted quantile level", ylabel="share of targets below it", title="Calibration")
     axes.legend(fontsize="small")
     return figure
@@ -140,6 +140,7 @@ def warp(task: Task) -> Figure | None:
     if not isinstance(law, Warped):
         return None
     figure, (axes,) = panels(1, size=(4.6, 4.0))
-    axes.plot(_array(y), law.warp.to_latent(standardized, law.context)[0][:, 0].cpu(), color=_MODEL, alpha=0.7)
+    latent, _ = law.warp.to_latent(standardized, law.context)
+    axes.plot(_array(y), latent[:, 0].cpu().numpy(), color=_MODEL, alpha=0.7)
     axes.set(xlabel=task.target, ylabel="latent value z", title="The warp, at a few query points")
     return figure

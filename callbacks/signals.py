@@ -18,7 +18,7 @@ class StopOnSignal(Callback):
     """
 
     def __init__(self, checkpoints: Checkpoints) -> None:
-        self.checkpoints, self.received = checkpoints, 0
+        self.checkpoints, self.received, self.just_saved = checkpoints, 0, False
         self.previous: dict[int, Any] = {}
 
     def _note(self, number: int, frame: object) -> None:
@@ -36,20 +36,29 @@ class StopOnSignal(Callback):
 
     on_train_end = on_exception = _restore  # type: ignore[assignment]
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.just_saved = True
+
+    def on_train_batch_start(self, trainer: Trainer, *args: object) -> None:
+        if self.just_saved:
+            self.just_saved = False
+            self._stop_if_asked(trainer, save=False)
+
     def on_train_batch_end(self, trainer: Any, *args: object) -> None:
         batches, step = trainer.fit_loop.total_batch_idx + 1, trainer.global_step
-        # A resumed run would skip a validation that is due, so the stop waits one step for it.
+        # A resumed run would skip a validation that is due, so the stop comes after it.
         validation_due = batches % trainer.val_check_batch == 0 or step == trainer.max_steps
-        if validation_due or batches % trainer.accumulate_grad_batches:
-            return
+        whole_step = batches % trainer.accumulate_grad_batches == 0
+        if whole_step and not validation_due and (trainer.world_size == 1 or step % _STEPS_BETWEEN_POLLS == 0):
+            self._stop_if_asked(trainer, save=True)
+
+    def _stop_if_asked(self, trainer: Trainer, *, save: bool) -> None:
         number = self.received
         if trainer.world_size > 1:
-            if step % _STEPS_BETWEEN_POLLS != 1:
-                return
             number = int(trainer.strategy.all_gather(torch.tensor(number, device=trainer.strategy.root_device)).max())
         if number:
-            self.checkpoints.save_last(trainer)
+            if save:
+                self.checkpoints.save_last(trainer)
             folder = self.checkpoints.last.parent.parent
-            raise Interrupted(
-                f"stopped at step {step} and saved in {folder}: the same command and --run_dir resume", number
-            )
+            message = f"stopped and saved at step {trainer.global_step}: repeat the command with --run_dir {folder}"
+            raise Interrupted(message, number)

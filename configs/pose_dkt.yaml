@@ -15,7 +15,7 @@ data:
     augmentation:
       shift: 0.08
       zoom: 0.25
-      rotation: 0
+      per_image: 0
       contrast: 0.3
       mirror: true
 trainer:

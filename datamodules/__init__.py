@@ -6,11 +6,13 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     {
         "base": ["EpisodicData"],
+        "images": ["ImageTable"],
         "pose": ["Pose"],
         "power": ["Power"],
         "qmul": ["QMUL"],
         "series": ["EEG", "Nasdaq"],
         "sines": ["BimodalSines", "MixedSines", "Sines"],
+        "table": ["Arrays", "Table"],
         "uci": ["UCI"],
     },
 )

@@ -32,7 +32,9 @@ class Augmentation:
     turn: float = 0.0
     per_image: float = 0.5
 
-    def __call__(self, points: Points, period: float | None, generator: Generator, *, tasks: int, share: slice) -> Points:
+    def __call__(
+        self, points: Points, period: float | None, generator: Generator, *, tasks: int, share: slice
+    ) -> Points:
         """Change `points`, which are the `share` of a step's `tasks`. Images come out as floats from 0 to 255."""
         noise = 2 * torch.rand(tasks, points.size + 1, 10, generator=generator)[share] - 1
         noise = noise.to(points.x.device, non_blocking=True)

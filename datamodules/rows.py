@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits, seeded
-from fsreg.datamodules.samplers import Fixed, Groups
+from fsreg.datamodules.samplers import Fixed, Groups, Sampler
 from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.inputs import Encoder
@@ -35,7 +35,7 @@ class Rows:
         return Groups(self.x[index], self.y[index], [len(index)])
 
     def splits(
-        self, train: Groups, validation: EvaluationSet, test: EvaluationSet, known: Points | None = None
+        self, train: Sampler, validation: EvaluationSet, test: EvaluationSet, known: Points | None = None
     ) -> Splits:
         details = {name: value for name, value in vars(self).items() if name not in ("x", "y")}
         return Splits(train, validation, {"heldout": test}, known=known, **details)

@@ -18,7 +18,9 @@ QUICK = ["--data.test_tasks=4", "--data.validation_tasks=4", "--trainer.enable_p
 
 def unit_schema(features=1):
     """A schema that scales nothing."""
-    return Schema(Vectors([f"x{i}" for i in range(features)]), (features,), [0.0] * features, [1.0] * features, 0.0, 1.0)
+    return Schema(
+        Vectors([f"x{i}" for i in range(features)]), (features,), [0.0] * features, [1.0] * features, 0.0, 1.0
+    )
 
 
 def perturb(module, amount=0.3):

@@ -21,7 +21,9 @@ from tests.helpers import ROOT, run_process, train
 MODELS = {
     "dkt": lambda: fsreg.DKT(),
     "dkt_gpytorch": lambda: fsreg.DKT(kernel=gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(1.5))),
-    "dkt_sequential": lambda: fsreg.DKT(torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Tanh()), kernels.NNLinear()),
+    "dkt_sequential": lambda: fsreg.DKT(
+        torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Tanh()), kernels.NNLinear()
+    ),
     "nggp_ode": lambda: fsreg.NGGP(warp=ODEWarp(width=16), warp_lr=0.02),
     "nggp_spline": lambda: fsreg.NGGP(warp=SplineWarp(layers=2), lr=0.01),
     "nggp_adaptive": lambda: fsreg.NGGP(
@@ -31,7 +33,9 @@ MODELS = {
         objective="predictive",
         support_scaling="absolute",
         summary_features=4,
+        neighbor_features=4,
     ),
+    "ridge": lambda: fsreg.DKT(kernel=kernels.Linear(), objective="squared_error"),
     "circular": lambda: fsreg.CircularDKT(),
     "maml": lambda: fsreg.MAML(),
     "mr_maml": lambda: fsreg.MAML(MetaRegularized(MLP(widths=[8]))),
@@ -39,7 +43,7 @@ MODELS = {
     "cnp": lambda: fsreg.CNP(width=16),
     "support_mean": lambda: fsreg.SupportMean(),
 }
-POINT_MODELS = {"maml", "mr_maml", "feature_transfer", "support_mean"}
+POINT_MODELS = {"ridge", "maml", "mr_maml", "feature_transfer", "support_mean"}
 CLOSE = {"rtol": 2e-4, "atol": 2e-4}
 
 

@@ -73,7 +73,9 @@ def test_sines_follow_their_protocol(kind, sign, noise):
 
 def test_mirroring_negates_a_circular_target(fake_data):
     plain = Pose(fake_data / "pose", validation_objects=2).training_batch(0).query
-    mirrored = Pose(fake_data / "pose", validation_objects=2, augmentation=Augmentation(mirror=True)).training_batch(0).query
+    mirrored = (
+        Pose(fake_data / "pose", validation_objects=2, augmentation=Augmentation(mirror=True)).training_batch(0).query
+    )
     flipped = (mirrored.y != plain.y).any(1)
     assert 0 < flipped.sum() < len(flipped)
     assert_close(mirrored.y[flipped], 10 - plain.y[flipped])
@@ -118,7 +120,10 @@ def test_series_splits_share_no_time(kind, monkeypatch):
 
 def owners(data):
     """Each split's people or objects, whose number fills their images."""
-    return {name: {v for points in some for v in points.x[..., 0, 0, 0].flatten().tolist()} for name, some in drawn(data).items()}
+    return {
+        name: {v for points in some for v in points.x[..., 0, 0, 0].flatten().tolist()}
+        for name, some in drawn(data).items()
+    }
 
 
 @pytest.mark.parametrize("narrow", [False, True])
@@ -134,7 +139,9 @@ def test_qmul_splits_share_no_person(narrow, monkeypatch):
     seen = owners(data)
     assert (seen["heldout"], seen["validation"], seen["train"]) == ({0, 1, 2, 3, 4}, {5, 6}, {7, 8, 9})
     widest = {name: max(points.x[..., 0, 1, 1].max() for points in some) for name, some in drawn(data).items()}
-    assert widest == ({"train": 9, "validation": 9, "heldout": 9, "out_of_range": 18} if narrow else dict.fromkeys(seen, 18))
+    assert widest == (
+        {"train": 9, "validation": 9, "heldout": 9, "out_of_range": 18} if narrow else dict.fromkeys(seen, 18)
+    )
     assert data.schema.x_mean[0] > 7
 
 

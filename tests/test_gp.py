@@ -35,7 +35,10 @@ class Oracle(gpytorch.models.ExactGP):
 PAIRS = {
     "rbf": lambda: (kernels.RBF(), gpytorch.kernels.RBFKernel()),
     "rbf_ard": lambda: (kernels.RBF(ard=True), gpytorch.kernels.RBFKernel(ard_num_dims=40)),
-    **{f"matern_{nu}": lambda nu=nu: (kernels.Matern(nu=nu), gpytorch.kernels.MaternKernel(nu)) for nu in (0.5, 1.5, 2.5)},
+    **{
+        f"matern_{nu}": lambda nu=nu: (kernels.Matern(nu=nu), gpytorch.kernels.MaternKernel(nu))
+        for nu in (0.5, 1.5, 2.5)
+    },
 }
 
 
@@ -71,6 +74,14 @@ def test_posterior_and_predictive_loss_equal_gpytorch(pair):
     assert_close(law.joint_log_prob(episodes.query.y)[0], expected.log_prob(y[5:]), **close)
     marginals = torch.distributions.Normal(expected.mean, expected.stddev)
     assert_close(model.regressor.loss(episodes)[0], -marginals.log_prob(y[5:]).mean(), **close)
+
+
+def test_leave_one_out_equals_leaving_one_out():
+    model, _, _, features, y = make("rbf")
+    gp, h, z = model.regressor.gp, features[None], y[None, :, None]
+    residual, variance = gp.leave_one_out(gp.condition(h, z, None))
+    expected_mean, expected_variance = gp.marginals(gp.condition(h[:, 1:], z[:, 1:], None), h[:, :1])
+    assert_close((z[:, :1] - residual[:, :1], variance[:, :1]), (expected_mean, expected_variance))
 
 
 def test_spectral_mixture_equals_gpytorch_in_one_dimension():
@@ -131,7 +142,7 @@ def test_a_support_past_the_limit_is_refused():
         model.predict(torch.zeros(MAX_POINTS + 1, 2), torch.zeros(MAX_POINTS + 1), torch.zeros(1, 2))
 
 
-@pytest.mark.parametrize("option", [{"support_scaling": "absolute"}, {"summary_features": 4}])
+@pytest.mark.parametrize("option", [{"support_scaling": "absolute"}, {"summary_features": 4}, {"neighbor_features": 4}])
 def test_support_labels_may_not_score_themselves(option):
     with pytest.raises(fsreg.InputError, match="predictive"):
         fsreg.DKT(objective="marginal", **option)

@@ -42,7 +42,9 @@ def test_the_angular_error_wraps():
 
 @pytest.mark.parametrize("std", [1.0, 0.5])
 def test_the_calibration_error_is_that_of_the_pooled_curve(std):
-    scores = score_tasks(standard(4000, 5, std=std), Points(None, torch.randn(4000, 5)), unit_schema(), unit=1, thorough=False)
+    scores = score_tasks(
+        standard(4000, 5, std=std), Points(None, torch.randn(4000, 5)), unit_schema(), unit=1, thorough=False
+    )
     error = TaskScores(scores | {"group": torch.arange(4000)}).summary()["calibration_error"]["mean"]
     levels = np.arange(1, 20) / 20
     assert error == pytest.approx(np.abs(stats.norm.cdf(std * stats.norm.ppf(levels)) - levels).mean(), abs=0.006)

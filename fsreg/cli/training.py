@@ -44,7 +44,12 @@ class Settings(LightningCLI):
             subclass_mode_data=True,
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"fsreg {command}", "parser_mode": "omegaconf+", "exit_on_error": False},
+            parser_kwargs={
+                "prog": f"fsreg {command}",
+                "parser_mode": "omegaconf+",
+                "exit_on_error": False,
+                "allow_abbrev": False,
+            },
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -132,7 +137,8 @@ def _evaluate(settings: Settings, job: Job, checkpoint: dict[str, Any]) -> dict[
         return results
 
     run_dir = settings.config.run_dir
-    return job.launch(RunFolder(run_dir) if run_dir else RunFolder.new(job.config["name"]), work)
+    with quiet_lightning():
+        return job.launch(RunFolder(run_dir) if run_dir else RunFolder.new(job.config["name"]), work)
 
 
 def main(command: str, argv: list[str]) -> None:

@@ -61,11 +61,7 @@ class Model(Predictor):
         return data
 
     def setup(self, stage: str) -> None:
-        if self.trainer.precision not in _PRECISIONS:
-            raise InputError(
-                f"precision {self.trainer.precision} is not supported: kernels and factorisations always run in "
-                f"float64, and backbones in one of {', '.join(_PRECISIONS)}"
-            )
+        check_precision(self.trainer.precision)
         if stage == "fit" and self.trainer.max_steps < 1:
             raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
         if not self.is_built:
@@ -106,6 +102,7 @@ class Model(Predictor):
         return rate_factor(self.schedule, progress)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.trained_steps = self.global_step + 1
         factor = self.rate_factor(self.global_step / self.trainer.max_steps)
         for group in optimizer.param_groups:
             group["lr"] = factor * self.rates[group["name"]]
@@ -124,7 +121,8 @@ class Model(Predictor):
     def on_train_batch_end(self, outputs: Any, batch: Episodes, batch_idx: int) -> None:
         step = self.global_step
         trainer: Any = self.trainer
-        self.trained_steps = step
+        if step == trainer.max_steps:
+            trainer.should_stop = True  # which makes Lightning validate at the last step too
         if step % trainer.log_every_n_steps and step != trainer.max_steps:
             return
         if self.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
@@ -191,6 +189,14 @@ class Model(Predictor):
         super().on_load_checkpoint(checkpoint)
         self.trained_steps = checkpoint["fsreg"]["steps"]
         self.skipped_steps.fill_(checkpoint["fsreg"]["skipped_steps"])
+
+
+def check_precision(precision: str) -> None:
+    if precision not in _PRECISIONS:
+        raise InputError(
+            f"precision {precision} is not supported: kernels and factorisations always run in float64, "
+            f"and backbones in one of {', '.join(_PRECISIONS)}"
+        )
 
 
 def _seed(device: torch.device, seed: int) -> None:

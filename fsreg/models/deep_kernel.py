@@ -22,10 +22,13 @@ class DKT(Model):
         mean: The prior mean: `linear` in the features, or `kernel`, a learned sum of kernel functions.
         noise: `learned` makes the noise level a function of the features.
         objective: The `marginal` likelihood of support and query together, or the query's `predictive` likelihood.
+            With the query's `squared_error` the model is kernel ridge regression, and has no density.
         support_scaling: Centre and scale each task's targets by its support. `relative` suits prices, whose
             spread grows with their level.
         summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
             warp adapt to each task.
+        neighbor_features: Extra features that describe the labels of nearby support points. They help with targets
+            that jump, switch between states or wrap around.
     """
 
     regressor: DeepKernelGP
@@ -41,6 +44,7 @@ class DKT(Model):
         objective: Objective = "marginal",
         support_scaling: Literal["absolute", "relative"] | None = None,
         summary_features: int = 0,
+        neighbor_features: int = 0,
         **kwargs: Any,
     ) -> None:
         regressor = DeepKernelGP(
@@ -49,6 +53,7 @@ class DKT(Model):
             objective=objective,
             scaling=SupportScaling(relative=support_scaling == "relative") if support_scaling else None,
             summary_features=summary_features,
+            neighbor_features=neighbor_features,
         )
         super().__init__(regressor, **kwargs)
 

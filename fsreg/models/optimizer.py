@@ -45,6 +45,9 @@ class GuardedAdam(torch.optim.AdamW):
         super().__init__(groups, fused=True, weight_decay=0.0)
         self._step_supports_amp_scaling = False  # so fp16 gradients are unscaled before `inspect`
 
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """torch's probes the GPU driver at every step, even on a CPU, where that is a twentieth of a small step."""
+
     def inspect(self, max_norm: float | None) -> tuple[Tensor, Tensor]:
         """Prepare the coming step. Returns the gradient's norm, and whether the step will be skipped."""
         gradients = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]

@@ -9,6 +9,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
+from fsreg.nn.neighbors import harmonics
 from fsreg.nn.regressor import Posterior, Regressor
 from fsreg.predictive import Affine, Histogram, Predictive
 from fsreg.schema import Schema
@@ -40,13 +41,8 @@ class CircularGP(Regressor):
     def _turns(self, y: Tensor) -> Tensor:
         return ((y - self.start) / self.period) % 1
 
-    def _embed(self, turns: Tensor) -> Tensor:
-        """`(..., harmonics, 2)`."""
-        angles = 2 * math.pi * turns[..., None] * torch.arange(1, self.harmonics + 1, device=turns.device)
-        return torch.stack([angles.cos(), angles.sin()], -1)
-
     def _condition(self, h: Tensor, support: Points) -> Posterior:
-        return self.gp.condition(h, self._embed(self._turns(support.y)).flatten(-2), support.mask)
+        return self.gp.condition(h, harmonics(self._turns(support.y), self.harmonics).flatten(-2), support.mask)
 
     def _law(self, posterior: Posterior, h: Tensor) -> Histogram:
         mean, variance = self.gp.marginals(posterior, h)
@@ -56,7 +52,7 @@ class CircularGP(Regressor):
         weights, log_concentrations = self.head(evidence).unflatten(-1, shape).split([1, self.harmonics], -1)
         centres = (torch.arange(self.bins, dtype=h.dtype, device=h.device) + 0.5) / self.bins
         natural = (2 * log_concentrations).clamp(max=6).exp()[..., None] * mean.unsqueeze(-3)
-        logits = natural.flatten(-2) @ self._embed(centres).flatten(-2).T
+        logits = natural.flatten(-2) @ harmonics(centres, self.harmonics).flatten(-2).T
         return Histogram((logits.log_softmax(-1) + weights.log_softmax(-2)).logsumexp(-2))
 
     def loss(self, episodes: Episodes) -> Tensor:

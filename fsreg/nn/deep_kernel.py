@@ -11,13 +11,14 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.features import Features, SupportSummary
 from fsreg.nn.gp import GaussianProcess
+from fsreg.nn.neighbors import NeighborFeatures
 from fsreg.nn.regressor import Posterior, Regressor
 from fsreg.nn.support_scaling import SupportScaling
 from fsreg.nn.warps import ODEWarp, Warp
-from fsreg.predictive import Affine, Gaussian, Predictive, Warped
+from fsreg.predictive import Affine, Gaussian, PointEstimate, Predictive, Warped
 from fsreg.schema import Schema
 
-Objective = Literal["marginal", "predictive"]
+Objective = Literal["marginal", "predictive", "squared_error"]
 
 
 class DeepKernelGP(Regressor):
@@ -31,21 +32,26 @@ class DeepKernelGP(Regressor):
         objective: Objective,
         scaling: SupportScaling | None = None,
         summary_features: int = 0,
+        neighbor_features: int = 0,
     ) -> None:
         super().__init__()
-        if objective == "marginal" and (scaling is not None or summary_features):
+        if objective == "marginal" and (scaling is not None or summary_features or neighbor_features):
             raise InputError(
-                "support_scaling and summary_features read the support's labels, which would then score themselves "
-                "under the marginal likelihood: set objective to predictive"
+                "support_scaling, summary_features and neighbor_features read the support's labels, which would "
+                "then score themselves under the marginal likelihood: set objective to predictive"
             )
         self.features, self.gp, self.scaling = Features(backbone), gp, scaling
         self.warp: Warp | None = None
-        self.objective, self.summary_features = objective, summary_features
+        self.objective, self.summary_features, self.neighbor_features = objective, summary_features, neighbor_features
 
     def build(self, schema: Schema) -> None:
+        if self.warp is not None and self.objective == "squared_error":
+            raise InputError("a warp shapes a density, which the objective squared_error does not train")
         width = self.features.build(schema.shape)
         self.summary = SupportSummary(width, self.summary_features) if self.summary_features else None
-        widths = [width + self.summary_features]
+        period = schema.period and schema.period / schema.y_std
+        self.neighbors = NeighborFeatures(width, self.neighbor_features, period) if self.neighbor_features else None
+        widths = [width + self.summary_features + self.neighbor_features]
         if len(self.gp.unbuilt) > 1:
             if len(schema.shape) > 1:
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
@@ -60,20 +66,27 @@ class DeepKernelGP(Regressor):
         if self.scaling is not None:
             self.scaling.initialize(sample)
 
-    def _adapt(self, support: Points, features: Tensor) -> Posterior:
-        """What the model takes from the support's labels before the GP sees them."""
+    def _adapt(self, support: Points, features: Tensor) -> tuple[Posterior, Tensor]:
+        """What the model takes from the support's labels before the GP sees them, and the support's h."""
         task: Posterior = {}
         if self.scaling is not None:
             task["shift"], task["scale"] = self.scaling(support)
+            support = replace(support, y=_rescale(support.y, task))
         if self.summary is not None:
-            task["summary"] = self.summary.summarize(features, replace(support, y=_rescale(support.y, task)))
-        return task
+            task["summary"] = self.summary.summarize(features, support)
+        nearby = None
+        if self.neighbors is not None:
+            posterior, nearby = self.neighbors.condition(features, support)
+            task |= posterior
+        return task, self._inputs(features, support.x, task, nearby)
 
-    def _inputs(self, features: Tensor, x: Tensor, task: Posterior) -> Tensor:
+    def _inputs(self, features: Tensor, x: Tensor, task: Posterior, nearby: Tensor | None = None) -> Tensor:
         """The h that the GP and the warp see."""
         parts = [features]
         if self.summary is not None:
             parts.append(self.summary(features, task["summary"]))
+        if self.neighbors is not None:
+            parts.append(self.neighbors(features, task) if nearby is None else nearby)
         if len(self.gp.widths) > 1:
             parts.append(x)
         return torch.cat([part.double() for part in parts], -1) if len(parts) > 1 else features.double()
@@ -90,11 +103,13 @@ class DeepKernelGP(Regressor):
             return -(log_joint + points.masked(log_slope).sum(-1)) / points.count
 
         support, query, n = episodes.support, episodes.query, episodes.support.size
-        task = self._adapt(support, features[:, :n])
-        h = self._inputs(features, points.x, task)
+        task, support_h = self._adapt(support, features[:, :n])
+        h = torch.cat([support_h, self._inputs(features[:, n:], query.x, task)], 1)
         # As in prediction, the support is taken as recorded; only the scored targets are dequantised.
         z, log_slope = self._warp_in_training(_rescale(torch.cat([support.y, query.continuous_y], 1), task), h)
         mean, variance = self.gp.marginals(self.gp.condition(h[:, :n], z[:, :n, None], support.mask), h[:, n:])
+        if self.objective == "squared_error":
+            return query.average((mean[..., 0] - z[:, n:]) ** 2)
         log_density = Gaussian(mean[..., 0], variance).log_prob(z[:, n:]) + log_slope[:, n:]
         return -query.average(log_density - task["scale"].log() if "scale" in task else log_density)
 
@@ -110,9 +125,8 @@ class DeepKernelGP(Regressor):
         self.warp.control_error(lambda: self._loss(episodes, points, features), average)
 
     def condition(self, support: Points) -> Posterior:
-        features = self.features(support.x)
-        task = self._adapt(support, features)
-        h, z = self._inputs(features, support.x, task), _rescale(support.y, task)
+        task, h = self._adapt(support, self.features(support.x))
+        z = _rescale(support.y, task)
         if self.warp is not None:
             z, _ = self.warp.to_latent(z, h)
         return task | self.gp.condition(h, z[..., None], support.mask)
@@ -121,7 +135,9 @@ class DeepKernelGP(Regressor):
         h = self._inputs(self.features(x), x, posterior)
         mean, variance = self.gp.marginals(posterior, h)
         latent = Gaussian(mean[..., 0], variance, lambda: self.gp.joint_covariance(posterior, h))
-        law = latent if self.warp is None else Warped(latent, self.warp, h)
+        law: Predictive = latent if self.warp is None else Warped(latent, self.warp, h)
+        if self.objective == "squared_error":  # nothing has trained the variance
+            law = PointEstimate(latent.mean)
         return Affine(law, posterior["shift"], posterior["scale"]) if "scale" in posterior else law
 
     def diagnostics(self) -> dict[str, Tensor | float]:

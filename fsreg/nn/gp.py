@@ -105,6 +105,13 @@ class GaussianProcess(nn.Module):
         variance = (prior - projection.square().sum(-2)).clamp(min=0) + self.noise(h)
         return self.mean(h) + projection.mT @ posterior["whitened"], variance
 
+    def leave_one_out(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
+        """Each support point's residual and variance, when it is predicted from the others."""
+        factor = posterior["factor"]
+        inverse = whiten(factor, torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+        variance = inverse.square().sum(-2).reciprocal()
+        return variance[..., None] * (inverse.mT @ posterior["whitened"]), variance
+
     def joint_covariance(self, posterior: Posterior, h: Tensor) -> Tensor:
         projection = self._projection(posterior, h)
         return self.covariance(h) - projection.mT @ projection

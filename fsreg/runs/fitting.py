@@ -23,7 +23,7 @@ from fsreg.errors import InputError, TrainingError
 from fsreg.files import replacing
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.job import Job
+from fsreg.runs.job import Job, quiet_lightning
 from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile
 from fsreg.runs.scoring import pool_folds, score
 
@@ -61,7 +61,9 @@ def fit(
     folder = RunFolder(Path(run_dir)) if run_dir else RunFolder.new(config["name"])
     folds = data.folds()
     folds[0].schema  # noqa: B018  (bad data is refused before a folder is made or a process started)
-    return job.launch(folder, lambda shared: _Fit(job, seed, restarts, patience).run(model, folds, shared))
+    with quiet_lightning():
+        folds[0].check_ranks(job.ranks.world_size)
+        return job.launch(folder, lambda shared: _Fit(job, seed, restarts, patience).run(model, folds, shared))
 
 
 def _describe_run(model: Model, data: EpisodicData) -> dict[str, Any]:
@@ -100,7 +102,6 @@ class _Fit:
             _check_same_data(results["source"]["fingerprint"], folds[0], folder)
             log.info("This run has already finished, and is left as it is.")
         else:
-            folds[0].check_ranks(job.ranks.world_size)
             job.on_rank_zero(lambda: folder.write_config(job.config))
             results = self._fold(model, folds[0], folder) if len(folds) == 1 else self._folds(model, folds, folder)
         model.restore(read_checkpoint(folder.best))

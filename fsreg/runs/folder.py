@@ -70,6 +70,8 @@ class RunFolder:
     def check_reusable(self, config: dict[str, Any]) -> None:
         """A folder may hold only the run that `config` describes, on any hardware."""
         if self.config.exists():
+            if not self.results.exists() and not any(self.path.rglob("*.ckpt")):
+                return  # it failed before it had anything to lose
             stored, wanted = (settings(one, ignoring=HARDWARE) for one in (self.read_config(), config))
             if changed := differences([stored, wanted]):
                 key = changed[0]

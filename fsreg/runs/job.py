@@ -25,6 +25,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from fsreg.callbacks.checkpoints import AtomicCheckpointIO
 from fsreg.callbacks.figures import PlotPredictions
 from fsreg.errors import InputError
+from fsreg.models.base import check_precision
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile
 
@@ -95,6 +96,7 @@ class Job:
     def ranks(self) -> Any:
         """The strategy through which ranks agree between runs."""
         self._coordinator = self.trainer(None, [], [])
+        check_precision(self._coordinator.precision)
         return self._coordinator.strategy
 
     def launch(self, folder: RunFolder, work: Callable[[RunFolder], dict[str, Any]]) -> dict[str, Any]:
@@ -108,8 +110,7 @@ class Job:
                     raise InputError(f"another job is running in {shared.path}")
                 return work(shared)
 
-        with quiet_lightning():
-            return locked() if self.ranks.launcher is None else self.ranks.launcher.launch(locked)
+        return locked() if self.ranks.launcher is None else self.ranks.launcher.launch(locked)
 
     def on_rank_zero(self, write: Callable[[], object]) -> None:
         """Every rank has read the folder before it changes, and sees the change afterwards."""

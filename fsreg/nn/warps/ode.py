@@ -44,7 +44,7 @@ class Field(nn.Module):
         gate = gate.sigmoid()
         offset = shift.addcmul(gate, torch.cat([self.first.bias, self.second.bias, self.third.bias]))
         (gate1, gate2, gate3), (offset1, offset2, offset3) = gate.split(self.sizes, -1), offset.split(self.sizes, -1)
-        return Coefficients(gate1 * self.first.weight.T, offset1, gate2, offset2, gate3, offset3)
+        return Coefficients(gate1 * self.first.weight.flatten(), offset1, gate2, offset2, gate3, offset3)
 
     def velocity(self, z: Tensor, c: Coefficients) -> tuple[Tensor, Tensor, Tensor]:
         """g at `z`, `(..., points, 1)`, and the two hidden layers."""
@@ -88,6 +88,7 @@ class ODEWarp(Warp):
         tolerance: dopri5's relative and absolute tolerance, for each point.
         loss_tolerance: The error, in nats a point, that the training solver may put into the loss.
         max_steps: The most Runge-Kutta steps a block that training may take.
+        compile: Whether `torch.compile` fuses the training step, which takes about a minute at the start.
     """
 
     knots = 20
@@ -104,11 +105,14 @@ class ODEWarp(Warp):
         tolerance: float = 1e-5,
         loss_tolerance: float = 1e-3,
         max_steps: int = 32,
+        compile: bool = False,
     ) -> None:
         super().__init__(conditional)
         self.blocks, self.width, self.max_steps = blocks, width, max_steps
         self.tolerance, self.loss_tolerance = tolerance, loss_tolerance
         self.steps, self.error = 1, 0.0
+        # One step is compiled, not the loop, so a new number of steps needs no new graph.
+        self._step = torch.compile(Field.forward, dynamic=False, fullgraph=True) if compile else Field.forward
 
     def build(self, features: int) -> None:
         self.stack = nn.ModuleList(Field(features if self.conditional else 0, self.width) for _ in range(self.blocks))
@@ -146,7 +150,7 @@ class ODEWarp(Warp):
         z, changes = y.T, []
         for field, conditioning in self._conditioned(context):
             for step in range(self.steps):
-                z, change = field(z, conditioning, length * (step + self.stage_times), weights)
+                z, change = self._step(field, z, conditioning, length * (step + self.stage_times), weights)
                 changes.append(change)
         return z, torch.stack(changes).sum(0)
 

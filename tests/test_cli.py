@@ -1,0 +1,175 @@
+"""The commands, run in this process."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+import yaml
+
+import fsreg
+from fsreg.cli import run
+from fsreg.datamodules import Sines
+from fsreg.runs.folder import RunFolder
+from tests.helpers import QUICK, TRAIN, logged
+
+SHORT = [*QUICK, "--trainer.max_steps=23", "--trainer.logger=false"]
+
+
+def fit(folder, *arguments, config="sines_nggp"):
+    run(["fit", "--config", config, f"--run_dir={folder}", *SHORT, *arguments])
+    return RunFolder(folder)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return fit(tmp_path_factory.mktemp("run"), "--seed_everything=3")
+
+
+def test_a_run_leaves_a_complete_folder(finished):
+    results = finished.read_results()
+    assert (results["config"], results["data"], results["model"]) == ("sines_nggp", "sines", "NGGP")
+    assert (results["seed"], results["steps"]) == (3, 23)
+    assert results["train_seconds"] > 0
+    metrics = {"mse", "nll", "joint_nll", "crps", "coverage_90", "calibration_error"}
+    for name in ("heldout", "out_of_range"):
+        assert set(results["test"][name]) == {"tasks", "support", *metrics}
+    figures = {path.stem for path in (finished.path / "figures").glob("*.png")}
+    assert figures == {"predictions", "densities", "calibration", "warp"}
+    validation = logged(finished.path, "val/loss")
+    assert list(validation) == [*range(3, 23, 3), 23]
+    assert results["best_step"] == min(validation, key=validation.get) == fsreg.load(finished.best).trained_steps
+    assert torch.load(finished.last, weights_only=True)["global_step"] == 23
+
+
+def test_test_needs_only_the_checkpoint(finished, tmp_path, capsys, no_figures):
+    run(["test", f"--ckpt_path={finished.best}", f"--run_dir={tmp_path}", "--trainer.logger=false"])
+    assert RunFolder(tmp_path).read_results()["test"] == finished.read_results()["test"]
+    assert "out_of_range" in capsys.readouterr().out
+
+
+def test_validate_scores_the_validation_tasks_and_flags_beat_the_checkpoint(finished, tmp_path, no_figures):
+    arguments = ["validate", f"--ckpt_path={finished.best}", "--trainer.logger=false"]
+    run([*arguments, f"--run_dir={tmp_path / 'same'}"])
+    run([*arguments, f"--run_dir={tmp_path / 'more'}", "--data.validation_tasks=9"])
+    same, more = (RunFolder(tmp_path / name).read_results()["validation"]["validation"] for name in ("same", "more"))
+    assert same["nll"]["mean"] == pytest.approx(min(logged(finished.path, "val/loss").values()))
+    assert (same["tasks"], more["tasks"]) == (4, 9)
+
+
+def test_the_saved_config_repeats_the_run(finished, tmp_path, no_figures):
+    run(["fit", f"--config={finished.config}", f"--run_dir={tmp_path}"])
+    assert RunFolder(tmp_path).read_results()["test"] == finished.read_results()["test"]
+
+
+def test_a_finished_run_is_never_overwritten(finished):
+    def contents():
+        return {path: path.read_bytes() for path in finished.path.rglob("*") if path.is_file()}
+
+    before = contents()
+    fit(finished.path, "--seed_everything=3")
+    with pytest.raises(fsreg.InputError, match=r"model\.lr = 0\.003, not 0\.5"):
+        fit(finished.path, "--seed_everything=3", "--model.lr=0.5")
+    with pytest.raises(fsreg.InputError, match="already holds a run"):
+        run(["test", f"--ckpt_path={finished.best}", f"--run_dir={finished.path}"])
+    assert contents() == before
+
+
+def test_interpolations_follow_overrides(tmp_path, no_figures):
+    config = {"extends": "sines_dkt", "data": {"init_args": {"query": "${data.init_args.support}"}}}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
+    folder = fit(tmp_path / "run", "--data.support=7", config=str(tmp_path / "mine.yaml"))
+    assert folder.read_config()["data"]["init_args"]["query"] == 7
+
+
+def test_any_gpytorch_kernel_and_any_module_work_by_class_path(tmp_path, no_figures):
+    kernel = {"class_path": "gpytorch.kernels.PeriodicKernel"}
+    backbone = {"class_path": "torch.nn.LazyLinear", "init_args": {"out_features": 3}}
+    folder = fit(tmp_path, f"--model.kernel={json.dumps(kernel)}", f"--model.backbone={json.dumps(backbone)}")
+    assert "PeriodicKernel" in repr(model := fsreg.load(folder.best))
+    assert model.predict([0.0], [1.0], [2.0]).mean.isfinite().all()
+
+
+def test_patience_stops_a_run_that_no_longer_improves(tmp_path, no_figures, monkeypatch):
+    report = fsreg.DKT.report
+    monkeypatch.setattr(fsreg.DKT, "report", lambda self, m: report(self, m | {"val/loss": float(self.global_step)}))
+    results = fit(tmp_path, "--patience=2").read_results()
+    assert (results["best_step"], results["steps"]) == (3, 9)
+
+
+def test_restarts_keep_the_best_child(tmp_path, no_figures):
+    folder = fit(tmp_path, "--restarts=3")
+    losses = [min(logged(tmp_path / f"restart_{number}", "val/loss").values()) for number in range(3)]
+    assert len(set(losses)) == 3
+    assert folder.best.read_bytes() == folder.child(f"restart_{losses.index(min(losses))}").best.read_bytes()
+
+
+def test_folds_are_pooled_and_each_checkpoint_is_tested_on_its_own(tmp_path, fake_data, no_figures):
+    folder = fit(
+        tmp_path / "run", f"--data.path={fake_data}/abalone", "--data.subsets=false", "--data.folds=2", config="uci_dkt"
+    )
+    folds = [folder.child(f"fold_{number}") for number in range(2)]
+    scores = [fold.read_results()["test"]["heldout"] for fold in folds]
+    pooled = folder.read_results()["test"]["heldout"]
+    assert pooled["tasks"] == 2
+    assert pooled["standardized_nll"]["mean"] == pytest.approx(sum(s["standardized_nll"]["mean"] for s in scores) / 2)
+    run(["test", f"--ckpt_path={folds[1].best}", f"--run_dir={tmp_path / 'again'}", "--trainer.logger=false"])
+    assert RunFolder(tmp_path / "again").read_results()["test"]["heldout"] == scores[1]
+    assert fsreg.load(folds[1].best).posterior["features"].shape[1] == scores[1]["support"]
+
+
+def test_fit_from_python_leaves_the_model_at_its_best_checkpoint(tmp_path, no_figures):
+    model, data = fsreg.NGGP(), Sines(validation_tasks=4, test_tasks=4)
+    results = fsreg.fit(model, data, max_steps=20, run_dir=tmp_path, logger=False, enable_progress_bar=False)
+    assert results == RunFolder(tmp_path).read_results()
+    task = ([0.0, 1.0], [1.0, 2.0], [3.0])
+    assert torch.equal(model.predict(*task).mean, fsreg.load(RunFolder(tmp_path).best).predict(*task).mean)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit --config sines_ngp", "did you mean sines_nggp"),
+        ("fit --config sines_nggp --model.learning_rate 1", "learning_rate"),
+        ("fit --config sines_nggp --trainer.max_step 1", "max_step"),
+        ("fit --config sines_nggp --data.support five", "support"),
+        ("fit --config sines_nggp --model.kernel fsreg.nn.kernels.Matirn", "Matirn"),
+        ("fit --config sines_nggp --model.lr nan", "lr"),
+        ("fit --config sines_nggp --data.tasks_per_step 0", "tasks_per_step must be at least 1"),
+        ("fit --config sines_nggp --trainer.precision bf16-true", "bf16-true is not supported"),
+        ("fit --config sines_nggp --trainer.max_epochs 3", "max_steps"),
+        ("fit --config pose_nggp --data.path nowhere", "nowhere"),
+        ("fit --config typo.yaml", "suport"),
+        ("fit --config broken.yaml", "broken.yaml is not valid YAML"),
+        ("fit --config data/sines", "model"),
+        ("test", "--ckpt_path"),
+        ("test --ckpt_path missing.ckpt", "missing.ckpt"),
+        ("test --ckpt_path truncated.ckpt", "truncated.ckpt is truncated"),
+        ("train", "no command 'train'"),
+    ],
+)
+def test_mistakes_get_a_short_error_that_names_them(arguments, message, finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "typo.yaml").write_text("extends: sines_dkt\ndata:\n  init_args:\n    suport: 3\n")
+    (tmp_path / "broken.yaml").write_text("model: [")
+    (tmp_path / "truncated.ckpt").write_bytes(finished.best.read_bytes()[:5000])
+    with pytest.raises(fsreg.FsregError, match=message) as caught:
+        run(arguments.split())
+    assert arguments == "train" or len(str(caught.value)) < 350
+    assert not (tmp_path / "runs").exists()
+
+
+def test_an_error_exits_non_zero_without_a_traceback():
+    process = subprocess.run([*TRAIN, "report", "nowhere"], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (1, "fsreg: nowhere is not a folder\n")
+
+
+def test_a_checkpoint_cannot_run_code(finished, tmp_path):
+    checkpoint = torch.load(finished.best, weights_only=True)
+    checkpoint["fsreg"]["model"] = {"class_path": "os.mkdir", "args": [str(tmp_path / "made")]}
+    torch.save(checkpoint, tmp_path / "named.ckpt")
+    torch.save(checkpoint | {"object": tmp_path}, tmp_path / "pickled.ckpt")
+    for name in ("named.ckpt", "pickled.ckpt"):
+        with pytest.raises(fsreg.InputError):
+            fsreg.load(tmp_path / name)
+    assert not (tmp_path / "made").exists()

@@ -1,0 +1,188 @@
+"""Real processes: several ranks, signals, kills, and jobs that start together."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+from torch.testing import assert_close
+
+import fsreg
+from fsreg.cli import run
+from fsreg.runs.folder import RunFolder
+from tests.helpers import QUICK, ROOT, TRAIN, logged, run_process, weights
+
+BARE = [*QUICK, "--trainer.accelerator=cpu", "--trainer.logger=false"]
+SHARED = ["--trainer.max_steps=6", "--data.tasks_per_step=4", "--data.test_tasks=7", "--data.validation_tasks=1"]
+RANK_CASES = {
+    "dkt": ["--config=paper/sines_dkt"],
+    "nggp": ["--config=paper/sines_nggp", "--model.warp.loss_tolerance=1e-4", "--model.warp.width=8"],
+    "tdgp": ["--config=sines_tdgp", "--restarts=1"],
+    "poisoned": ["--config=sines_nggp", "--data=tests.cluster_job.OneBadTask"],
+    "folds": ["--config=gebco_dkt", "--data.folds=2", "--data.support=20"],
+}
+JOB = [sys.executable, "-m", "tests.cluster_job"]
+
+
+def command(folder, *arguments):
+    return ["fit", *arguments, *BARE, f"--run_dir={folder}"]
+
+
+@contextmanager
+def started(*arguments, **options):
+    process = subprocess.Popen(
+        list(map(str, arguments)), stderr=subprocess.PIPE, text=True, start_new_session=True, **options
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def exit_code(process):
+    errors = process.communicate(timeout=240)[1]
+    assert "Traceback" not in errors, errors
+    return process.returncode
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+def means(folder):
+    test = RunFolder(folder).read_results()["test"]
+    return {
+        (name, k): v["mean"] if isinstance(v, dict) else v for name, scores in test.items() for k, v in scores.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def two_nodes(tmp_path_factory):
+    """Every case, trained by two torchrun nodes on localhost."""
+    root = tmp_path_factory.mktemp("nodes")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    commands = [
+        " ".join([*command(root / name, *case), *SHARED, "--trainer.num_nodes=2"]) for name, case in RANK_CASES.items()
+    ]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    with (
+        started(*torchrun, "--node-rank=0", *JOB[1:], *commands, cwd=ROOT) as first,
+        started(*torchrun, "--node-rank=1", *JOB[1:], *commands, cwd=ROOT) as second,
+    ):
+        assert (exit_code(first), exit_code(second)) == (0, 0)
+    return root
+
+
+@pytest.mark.parametrize("case", RANK_CASES)
+def test_two_ranks_train_and_score_as_one_does(case, two_nodes, tmp_path, no_figures):
+    """Seven test tasks do not divide by two, and one validation task leaves a rank with none."""
+    run([*command(tmp_path, *RANK_CASES[case]), *SHARED])
+    assert_close(weights(two_nodes / case), weights(tmp_path), rtol=1e-3, atol=2e-4)
+    assert means(two_nodes / case) == pytest.approx(means(tmp_path), rel=1e-3, abs=1e-3)
+    if case != "folds":
+        for column in ("val/loss", "train/loss", "train/gradient_norm", "train/skipped_steps"):
+            assert logged(two_nodes / case, column) == pytest.approx(logged(tmp_path, column), rel=1e-3, abs=1e-4)
+        assert logged(two_nodes / case, "train/skipped_steps") == {6: case == "poisoned"}
+
+
+LONG = [
+    "--config=paper/sines_nggp",
+    "--model.warp.width=8",
+    "--model.warp.loss_tolerance=1e-6",
+    "--trainer.max_steps=60",
+    "--trainer.log_every_n_steps=2",
+]
+
+
+def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, no_figures):
+    run(command(tmp_path / "whole", *LONG))
+    killed = command(tmp_path / "killed", *LONG)
+    for moment in ("step:15", "save:24", "save:60"):
+        with started(*JOB, " ".join(killed), cwd=ROOT, env=os.environ | {"DIE_AT": moment}) as process:
+            assert exit_code(process) == -signal.SIGKILL
+    run(killed)
+    for name in ("last", "best"):
+        assert_close(weights(tmp_path / "killed", name), weights(tmp_path / "whole", name), rtol=0, atol=0)
+    for column in ("train/loss", "val/loss"):
+        assert logged(tmp_path / "killed", column) == logged(tmp_path / "whole", column)
+    assert means(tmp_path / "killed") == means(tmp_path / "whole")
+
+
+def test_ctrl_c_saves_and_the_run_resumes_bit_identical(tmp_path, no_figures):
+    stochastic = [f"--config={name}" for name in ("data/sines", "baselines/cnp", "baselines/meta_regularized")]
+    stochastic += ["--model.backbone.backbone=fsreg.nn.backbones.MLP", "--trainer.max_steps=60"]
+    run(command(tmp_path / "whole", *stochastic))
+    stopped = command(tmp_path / "stopped", *stochastic)
+    with started(*JOB, " ".join(stopped), cwd=ROOT, env=os.environ | {"DIE_AT": "interrupt:14"}) as process:
+        assert exit_code(process) == 128 + signal.SIGINT
+    assert fsreg.load(RunFolder(tmp_path / "stopped").last).trained_steps == 15
+    run(stopped)
+    assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert logged(tmp_path / "stopped", "val/loss") == logged(tmp_path / "whole", "val/loss")
+
+
+def test_sigterm_stops_all_ranks_with_a_checkpoint_and_a_second_job_is_kept_out(tmp_path):
+    arguments = [
+        *command(tmp_path, "--config=sines_dkt"),
+        "--trainer.max_steps=1000000",
+        "--trainer.val_check_interval=50",
+    ]
+    with started(*TRAIN, *arguments, "--trainer.devices=2") as process:
+        wait_for(RunFolder(tmp_path).last, process)
+        with pytest.raises(fsreg.InputError, match="another job is running"):
+            run(arguments)
+        process.terminate()
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode != 0
+    assert f"saved at step {fsreg.load(RunFolder(tmp_path).last).trained_steps}:" in errors
+    assert not RunFolder(tmp_path).results.exists()
+
+
+def test_two_identical_commands_started_together_both_succeed(tmp_path):
+    arguments = [*TRAIN, "fit", "--config", "sines_dkt", *QUICK, "--trainer.max_steps=10"]
+    with started(*arguments, cwd=tmp_path) as first, started(*arguments, cwd=tmp_path) as second:
+        assert (exit_code(first), exit_code(second)) == (0, 0)
+    one, other = (tmp_path / "runs" / "sines_dkt").iterdir()
+    assert means(one) == means(other)
+
+
+@pytest.mark.parametrize(("status", "requeued"), [(0, False), (143, True), (1, False)])
+def test_the_sbatch_example_requeues_a_stopped_job_only(status, requeued, tmp_path):
+    for name, body in (("srun", f"exit {status}"), ("scontrol", f'echo "$@" > {tmp_path}/called')):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
+    assert subprocess.run(["bash", ROOT / "examples" / "train.sbatch"], env=environment).returncode == status
+    assert [path.read_text() for path in tmp_path.glob("called")] == ["requeue 42\n"] * requeued
+
+
+def test_the_slurm_overlay_reads_the_allocation(tmp_path):
+    slurm = {"SLURM_NTASKS": "1", "SLURM_NTASKS_PER_NODE": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_NAME": "fsreg"}
+    slurm |= {
+        "SLURM_PROCID": "0",
+        "SLURM_LOCALID": "0",
+        "SLURM_NODEID": "0",
+        "SLURM_JOB_ID": "4242",
+        "SLURM_NODELIST": "127.0.0.1",
+    }
+    arguments = command(tmp_path, "--config=sines_nggp", "--config=hardware/slurm", "--trainer.max_steps=3")
+    run_process(*TRAIN, *arguments, env=os.environ | slurm)
+    trainer = RunFolder(tmp_path).read_config()["trainer"]
+    assert (trainer["devices"], trainer["num_nodes"], trainer["precision"]) == (1, 1, "bf16-mixed")
