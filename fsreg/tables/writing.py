@@ -1,21 +1,22 @@
 """Data frames to a CSV file that is safe to open in a spreadsheet."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from fsreg.errors import InputError
+from fsreg.files import replacing
 from fsreg.tables.values import NUMBER, TEXT
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
     """Write the chunks one after another, and return the number of rows. After a failure, `path` is as it was."""
     rows = 0
-    with _replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with writing(path) as file:
         for position, chunk in enumerate(chunks):
             header = _defuse(pd.Series(chunk.columns)).tolist() if position == 0 else False
             cells = pd.concat([_defuse(column) for _, column in chunk.reset_index(drop=True).items()], axis=1)
@@ -43,14 +44,9 @@ def _defuse(column: pd.Series) -> pd.Series:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+def writing(path: Path) -> Iterator[BinaryIO]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Close it, or choose another place.") from None

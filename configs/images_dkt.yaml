@@ -1,0 +1,26 @@
+# Your own table of image paths. For pretrained weights, add --model.backbone.weights DEFAULT.
+model:
+  class_path: fsreg.DKT
+  init_args:
+    backbone:
+      class_path: fsreg.nn.backbones.Torchvision
+      init_args:
+        name: resnet18
+        features: 16
+    objective: predictive
+    mean: linear
+    lr: 0.0003
+    gp_lr: 0.01
+    weight_decay: 0.05
+data:
+  class_path: fsreg.datamodules.ImageTable
+  init_args:
+    tasks_per_step: 2
+    support: 16
+    query: 8
+    validation_tasks: 50
+    test_tasks: 100
+trainer:
+  max_steps: 2000
+  gradient_clip_val: 1.0
+patience: 3

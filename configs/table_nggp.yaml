@@ -1,0 +1,3 @@
+extends: table_dkt
+model:
+  class_path: fsreg.NGGP

@@ -1,0 +1,5 @@
+extends: data/table
+model:
+  class_path: fsreg.TDGP
+trainer:
+  max_steps: 1000

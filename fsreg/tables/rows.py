@@ -1,0 +1,122 @@
+"""The rows that a model can learn from, and their split into training, validation and test."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fsreg.errors import InputError
+from fsreg.tables.columns import infer_kind
+from fsreg.tables.names import find_column, listing, locate, source
+from fsreg.tables.values import Spelling, as_text, read_values
+
+log = logging.getLogger(__name__)
+
+TRAIN, VALIDATION, TEST = range(3)
+
+
+@dataclass
+class LabelledRows:
+    """A table's usable rows, sorted by task and then by time.
+
+    Attributes:
+        task: Each row's position in `task_names`, which is sorted.
+        time: All zero without a time column.
+        left_out: A sentence for each reason why rows were dropped.
+    """
+
+    frame: pd.DataFrame
+    y: np.ndarray
+    task: np.ndarray
+    time: np.ndarray
+    task_names: pd.Index
+    left_out: list[str]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Rows in each task."""
+        return np.bincount(self.task, minlength=len(self.task_names))
+
+
+def labelled_rows(
+    frame: pd.DataFrame, *, target: str, task_column: str | None, time_column: str | None = None, spelling: Spelling
+) -> LabelledRows:
+    """Keep the rows that have a target, a task and a time. Without a task column, all rows are one task."""
+    spelling = spelling.settled_by(frame)
+    y = read_values(find_column(frame, target), "number", spelling)
+    lacking = {target: np.isnan(y)}
+    tasks, time = task_ids(frame, task_column), np.zeros(len(frame))
+    if task_column is not None:
+        lacking[task_column] = (tasks == "").to_numpy(bool)
+    if time_column is not None:
+        cells = find_column(frame, time_column)
+        time = read_values(cells, "number" if infer_kind(cells, spelling) == "number" else "date", spelling)
+        lacking[time_column] = np.isnan(time)
+    kept, left_out = np.ones(len(frame), bool), []
+    for name, empty in lacking.items():
+        if (dropped := kept & empty).any():
+            first = locate(find_column(frame, name), dropped)
+            left_out.append(f"Rows left out for an empty {name!r}: {dropped.sum():,} (the first: {first}).")
+            kept &= ~empty
+    task, names = tasks[kept].factorize(sort=True)
+    if (alike := loose_ids(names).duplicated(keep=False)).any():
+        log.warning("These task ids look alike, and are kept apart: %s.", listing(names[alike]))
+    order = np.lexsort([time[kept], task])
+    rows = np.flatnonzero(kept)[order]
+    return LabelledRows(frame.iloc[rows], y[rows], task[order], time[rows], names, left_out)
+
+
+def task_ids(frame: pd.DataFrame, task_column: str | None) -> pd.Series:
+    """Each row's task as text; empty without a task column."""
+    return as_text(pd.Series("", frame.index) if task_column is None else find_column(frame, task_column))
+
+
+def loose_ids(ids: pd.Series | pd.Index) -> pd.Series | pd.Index:
+    """Task ids without what spreadsheets and typing change: letter case, leading zeros and a trailing `.0`."""
+    return ids.str.lower().str.replace(r"^0+(\d)", r"\1", regex=True).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
+
+def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np.ndarray:
+    """Each row's split, by `time`, `task` or `row`.
+
+    By time, all tasks are cut at the same two moments, so that none shows the future of another. Tasks of one row
+    cannot be scored, so they are never held out.
+    """
+    if by == "time":
+        distinct, units = len(np.unique(rows.time)), "different times"
+    else:
+        unit = rows.task if by == "task" else np.arange(len(rows.y))
+        scorable = np.flatnonzero(rows.sizes > 1) if by == "task" else unit
+        distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "rows"
+    count = max(1, int(held_out * distinct))
+    if distinct < 3:
+        raise InputError(
+            f"{source(rows.frame)} has {distinct} {units} with a target, and training, validation and test need one "
+            "each. Add data, or check the options `task_column` and `time_column`."
+        )
+    if by == "time":
+        times = np.unique(rows.time)
+        first, second = np.searchsorted(times, np.quantile(rows.time, [1 - 2 * held_out, 1 - held_out], method="lower"))
+        first = min(first, distinct - 3)
+        return np.searchsorted(times[[first, np.clip(second, first + 1, distinct - 2)]], rows.time)
+    scorable = np.random.default_rng(seed).permutation(scorable)
+    split = np.full(unit.max() + 1, TRAIN)
+    split[scorable[:count]], split[scorable[count : 2 * count]] = VALIDATION, TEST
+    return split[unit]
+
+
+def target_resolution(y: np.ndarray) -> float | None:
+    """The width over which to spread each target so that it has a density, or None if targets hardly repeat.
+
+    That is the step of the grid that they lie on. Where one value is common among otherwise fine ones, as zero is in
+    rainfall, it is a fiftieth of their spread.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2 or len(values) > 0.9 * len(y):
+        return None
+    gaps = np.diff(values)
+    step = float(gaps.min())
+    on_grid = np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=0.02)
+    atom = y.std() / 50 if counts.max() > 0.05 * len(y) else 0.0
+    return float(f"{max(step if on_grid else 0.0, atom):.6g}") or None
