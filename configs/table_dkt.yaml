@@ -1,4 +1,6 @@
-extends: data/table
+# Your own table. Name it with --data.path, --data.target and --data.task_column.
+data:
+  class_path: fsreg.datamodules.Table
 model:
   class_path: fsreg.DKT
   init_args:
@@ -16,8 +18,9 @@ model:
     objective: predictive
     mean: linear
     noise: learned
-    weight_decay: 0.1
+    weight_decay: 2.0
     gp_lr: 0.01
 trainer:
   max_steps: 2000
   gradient_clip_val: 1.0
+patience: 3

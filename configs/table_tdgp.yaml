@@ -1,5 +1,8 @@
-extends: data/table
+# Your own table. Name it with --data.path, --data.target and --data.task_column.
+data:
+  class_path: fsreg.datamodules.Table
 model:
   class_path: fsreg.TDGP
 trainer:
   max_steps: 1000
+patience: 3

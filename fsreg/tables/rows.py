@@ -116,7 +116,7 @@ def target_resolution(y: np.ndarray) -> float | None:
     if len(values) < 2 or len(values) > 0.9 * len(y):
         return None
     gaps = np.diff(values)
-    step = float(gaps.min())
-    on_grid = np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=0.02)
+    steps = (gaps.min() / parts for parts in range(1, 6))
+    step = next((step for step in steps if np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=0.02)), 0.0)
     atom = y.std() / 50 if counts.max() > 0.05 * len(y) else 0.0
-    return float(f"{max(step if on_grid else 0.0, atom):.6g}") or None
+    return float(f"{max(step, atom):.6g}") or None
