@@ -10,6 +10,7 @@ from fsreg.metrics import ScoreCollector, TaskScores, score_tasks
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
 from fsreg.models.predictor import Predictor
 from fsreg.nn.backbones import MetaRegularized, Torchvision
+from fsreg.nn.linalg import MAX_POINTS
 from fsreg.nn.regressor import Regressor
 
 _SOLVER_CHECK_INTERVAL = 25
@@ -70,6 +71,8 @@ class Model(Predictor):
                 if isinstance(module, Torchvision):
                     module.load_pretrained()
             self.regressor.initialize(self.standardizer.points(self.data.sample()))
+            if (known := self.data.splits.known) is not None and known.size > MAX_POINTS:
+                self.condition(known)  # an exact GP refuses now, and not at the first validation
         elif self.schema.encoder != self.data.schema.encoder:
             raise InputError("this data's inputs are not those that the model was trained on")
 
