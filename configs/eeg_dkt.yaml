@@ -4,13 +4,10 @@ model:
   init_args:
     backbone: torch.nn.Identity
     kernel:
-      class_path: fsreg.nn.kernels.Sum
+      class_path: fsreg.nn.kernels.SpectralMixture
       init_args:
-        terms:
-          - class_path: fsreg.nn.kernels.Matern
-            init_args:
-              nu: 0.5
-          - class_path: fsreg.nn.kernels.RBF
+        components: 6
+        max_frequency: 9  # a wave of two readings, the fastest that a window can show
     support_scaling: absolute
     objective: predictive
     gp_lr: 0.03

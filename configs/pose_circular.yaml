@@ -1,3 +1,10 @@
-extends: pose_dkt
+extends: data/pose_augmented
 model:
   class_path: fsreg.CircularDKT
+  init_args:
+    backbone: fsreg.nn.backbones.ConvNet
+    gp_lr: 0.01
+    weight_decay: 0.05
+trainer:
+  max_steps: 5000
+  gradient_clip_val: 1.0

@@ -8,6 +8,9 @@ model:
       init_args:
         nu: 0.5
         lengthscale: 0.3
+    neighbor_features: 8
+    mean: linear
+    noise: learned
     objective: predictive
     lr: 0.005
     gp_lr: 0.02

@@ -5,5 +5,5 @@ model:
     warp:
       class_path: fsreg.nn.warps.SplineWarp
       init_args:
-        conditional: false
+        bins: 16
         bound: 3

@@ -103,12 +103,16 @@ class OrdinaryData(EpisodicData):
             children.append(child)
         return children
 
+    def shuffled(self) -> Tensor:
+        """The row numbers, in the order in which they are cut into folds."""
+        return torch.randperm(len(self.rows.y), generator=seeded(self.seed, "folds"))
+
     def divide(self) -> tuple[Tensor, Tensor, Tensor]:
         """The row numbers for training, validation and test."""
         count = len(self.rows.y)
         if count < 2 * self.fold_count:
             raise InputError(f"{count} rows are too few for {self.fold_count} folds")
-        parts = list(torch.randperm(count, generator=seeded(self.seed, "folds")).tensor_split(self.fold_count))
+        parts = list(self.shuffled().tensor_split(self.fold_count))
         test = parts.pop(self.fold or 0)
         rest = torch.cat(parts)
         held = round(self.validation_fraction * len(rest))

@@ -9,6 +9,8 @@ __getattr__, __all__ = lazy_exports(
         "errors": ["FsregError", "InputError", "TrainingError"],
         "models.baselines": ["CNP", "FeatureTransfer", "MAML", "SupportMean"],
         "models.deep_kernel": ["CircularDKT", "DKT", "NGGP"],
+        "models.tdgp": ["TDGP"],
+        "models.variational": ["DeepGP", "NonStationaryGP", "SparseGP", "VariationalDKL"],
         "runs.fitting": ["fit"],
     },
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,11 +31,7 @@ class Prediction:
         return values.squeeze(-2) if len(self.shape) == 1 else values
 
     def _argument(self, values: Any, name: str) -> Tensor:
-        values = (
-            values
-            if isinstance(values, Tensor)
-            else torch.tensor(getattr(values, "values", values), dtype=torch.float64)
-        )
+        values = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
         if values.isnan().any():
             raise InputError(f"{name} holds NaN")
         try:

@@ -39,7 +39,7 @@ class Encoder(ABC):
 
 @dataclass
 class Vectors(Encoder):
-    """Rows of numbers. A data frame's columns are matched by name where it has all of `columns`."""
+    """Rows of numbers. A data frame's columns are matched by name if it has any of `columns`, else by position."""
 
     columns: list[str]
 
@@ -48,7 +48,9 @@ class Vectors(Encoder):
         return self.columns
 
     def encode(self, inputs: Any) -> Tensor:
-        if hasattr(inputs, "columns") and set(self.columns) <= set(inputs.columns):
+        if hasattr(inputs, "columns") and set(self.columns) & set(inputs.columns):
+            if missing := [name for name in self.columns if name not in inputs.columns]:
+                raise InputError(f"the data frame lacks the columns {missing}")
             inputs = inputs[self.columns]
         x = as_finite_tensor(inputs, "the inputs")
         if x.dim() == 1 and (len(self.columns) == 1 or len(x) == 0):

@@ -97,7 +97,7 @@ class CircularDKT(Model):
         backbone: nn.Module | None = None,
         kernel: nn.Module | None = None,
         *,
-        mean: Mean = "linear",
+        mean: Mean = "zero",
         noise: Noise = "constant",
         harmonics: int = 4,
         components: int = 2,

@@ -24,6 +24,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from fsreg.callbacks.checkpoints import AtomicCheckpointIO
 from fsreg.callbacks.figures import PlotPredictions
+from fsreg.callbacks.geometry import PlotGeometry, PlotMaps
 from fsreg.errors import InputError
 from fsreg.models.base import check_precision
 from fsreg.runs.folder import RunFolder
@@ -76,7 +77,8 @@ class Job:
         replaced = tuple(
             kind for kind in (ProgressBar, PlotPredictions) if any(isinstance(c, kind) for c in configured)
         )
-        callbacks = [c for c in (*callbacks, PlotPredictions()) if not isinstance(c, replaced)] + configured
+        figures = (PlotPredictions(), PlotGeometry(), PlotMaps())
+        callbacks = [c for c in (*callbacks, *figures) if not isinstance(c, replaced)] + configured
         plugins = [*_listed(options.get("plugins")), AtomicCheckpointIO()]
         if SLURMEnvironment.detect():  # Lightning's requeue leaves a checkpoint that later jobs load by mistake
             plugins.append(SLURMEnvironment(auto_requeue=False))

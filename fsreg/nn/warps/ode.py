@@ -17,6 +17,11 @@ _MAX_ACCURATE_STEPS = 2000
 _times_tanh_slope = torch.ops.aten.tanh_backward.default  # (a, tanh) -> a (1 - tanh²), in one kernel
 
 
+def _tanh_(a: Tensor) -> Tensor:
+    """In place. On a CPU tanh is half of a solve's time, and 2 sigmoid(2a) − 1 is quicker when no graph is kept."""
+    return a.tanh_() if torch.is_grad_enabled() or not a.is_cpu else a.mul_(2).sigmoid_().mul_(2).sub_(1)
+
+
 class Coefficients(NamedTuple):
     """All that the field needs of (t, h): each layer computes `gain * (W a) + offset`."""
 
@@ -48,8 +53,8 @@ class Field(nn.Module):
 
     def velocity(self, z: Tensor, c: Coefficients) -> tuple[Tensor, Tensor, Tensor]:
         """g at `z`, `(..., points, 1)`, and the two hidden layers."""
-        hidden1 = c.offset1.addcmul(c.gain1, z).tanh_()
-        hidden2 = c.offset2.addcmul(c.gain2, nn.functional.linear(hidden1, self.second.weight)).tanh_()
+        hidden1 = _tanh_(c.offset1.addcmul(c.gain1, z))
+        hidden2 = _tanh_(c.offset2.addcmul(c.gain2, nn.functional.linear(hidden1, self.second.weight)))
         return c.offset3.addcmul(c.gain3, nn.functional.linear(hidden2, self.third.weight)), hidden1, hidden2
 
     def slope(self, hidden1: Tensor, hidden2: Tensor, c: Coefficients) -> Tensor:
@@ -92,7 +97,7 @@ class ODEWarp(Warp):
     """
 
     knots = 20
-    values_at_once = 2**12
+    values_at_once = 2**11
     stage_times: Tensor
     stage_weights: Tensor
 
