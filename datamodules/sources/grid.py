@@ -50,7 +50,7 @@ class Grid:
     longitude: np.ndarray
     latitude: np.ndarray
     elevation: np.ndarray
-    path: Path
+    source: str
 
     def points(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (longitude, latitude) of some nodes, `(..., 2)`, and their elevations."""
@@ -79,7 +79,8 @@ def read_grid(path: Path, box: Box | None = None) -> Grid:
         rows, columns = rows[::stride], columns[::stride]
         sides = np.split(columns, np.flatnonzero(abs(np.diff(columns)) > stride) + 1)  # of the file's seam
         values = np.hstack([_read_nodes(elevation, rows, side) for side in sides])
-        return Grid(longitude[columns], latitude[rows], values, path)
+        name = "ETOPO1, standing in for GEBCO" if "ETOPO1" in elevation.attrs["title"] else path.name
+        return Grid(longitude[columns], latitude[rows], values, f"{name}: {box}")
 
 
 def _open(path: Path) -> xarray.DataArray:
@@ -98,7 +99,7 @@ def _open(path: Path) -> xarray.DataArray:
             f"{path} has no elevation(lat, lon) with lat and lon coordinates; it has {found or 'no variables'}. "
             "Give a GEBCO elevation grid."
         )
-    elevation = elevation.transpose("lat", "lon")
+    elevation = elevation.transpose("lat", "lon").assign_attrs(title=str(dataset.attrs.get("title", "")))
     elevation.set_close(dataset.close)
     return elevation
 

@@ -1,0 +1,5 @@
+extends: data/gebco
+model:
+  class_path: fsreg.SparseGP
+trainer:
+  max_steps: 300

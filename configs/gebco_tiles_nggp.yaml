@@ -1,0 +1,3 @@
+extends: gebco_tiles_dkt
+model:
+  class_path: fsreg.NGGP

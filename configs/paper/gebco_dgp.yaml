@@ -1,0 +1,5 @@
+extends: [gebco_dgp, paper/parts/three_phases]
+model:
+  init_args:
+    draws: 50
+    start_spread: 1.0

@@ -1,0 +1,1 @@
+extends: [gebco_dkl, paper/parts/three_phases]

@@ -1,0 +1,1 @@
+extends: [gebco_sgp, paper/parts/three_phases]

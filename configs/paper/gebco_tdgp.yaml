@@ -1,0 +1,1 @@
+extends: [data/gebco, paper/parts/tdgp, paper/parts/three_phases]

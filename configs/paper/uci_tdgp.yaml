@@ -1,0 +1,1 @@
+extends: [data/uci_folds, paper/parts/tdgp, paper/parts/three_phases]

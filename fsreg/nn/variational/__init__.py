@@ -1,0 +1,1 @@
+"""Sparse variational GPs on a latent space: what TDGP shares with its baselines."""
