@@ -1,4 +1,4 @@
-"""Rerun every result: `python -m benchmarks.results --data FOLDER`. It resumes where it stopped, then prints the tables."""
+"""Rerun every result, resuming where it stopped, and print the table: `python -m benchmarks.results --data FOLDER`."""
 
 import argparse
 import contextlib

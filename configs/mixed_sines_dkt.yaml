@@ -3,7 +3,10 @@ model:
   class_path: fsreg.DKT
   init_args:
     backbone: torch.nn.Identity
-    kernel: fsreg.nn.kernels.SpectralMixture
+    # The kernel reads the raw input only, so it extrapolates. The summary of the support informs the noise.
+    kernel: fsreg.nn.kernels.Constant
+    input_kernel: fsreg.nn.kernels.SpectralMixture
+    summary_features: 4
     mean: kernel
     noise: learned
     objective: predictive

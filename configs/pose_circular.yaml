@@ -6,5 +6,5 @@ model:
     gp_lr: 0.01
     weight_decay: 0.05
 trainer:
-  max_steps: 5000
+  max_steps: 4000
   gradient_clip_val: 1.0

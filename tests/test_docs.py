@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from contextlib import suppress
+from contextlib import nullcontext
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_python_blocks(page, tmp_path):
 
 def test_configuration_commands_and_file(tmp_path, capsys):
     for line in "".join(blocks("configuration.md", "bash")).splitlines():
-        with pytest.raises(SystemExit, match="0") if "help" in line else suppress():
+        with pytest.raises(SystemExit, match="0") if "help" in line else nullcontext():
             run(shlex.split(line)[1:] + (QUICK if "--config" in line else []))
     (tmp_path / "mine.yaml").write_text(blocks("configuration.md", "yaml")[0])
     run(["fit", "--config=mine.yaml", "--trainer.max_steps=2", *QUICK])
