@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import inference, training
+from benchmarks import inference, tdgp, training
 from benchmarks.harness import Bench
 from fsreg.runs.tables import as_markdown
 from tests.fake_data import write_fake_data
@@ -16,6 +16,7 @@ SECTIONS = {
     "quality": training.time_to_quality,
     "commands": training.whole_commands,
     "growth": training.growth,
+    "tdgp": tdgp.steps,
     "evaluation": inference.evaluation,
     "prediction": inference.prediction,
     "loading": inference.loading,
