@@ -73,6 +73,8 @@ class Table(EpisodicData):
         test_support: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(path, pd.DataFrame):
+            raise InputError("a data frame goes to Table.from_frame(frame, ...); Table(...) takes a path")
         self.path = None if path is None else Path(path).expanduser()
         if task_column is None and self.path is not None and self.path.is_dir():
             task_column = "task"

@@ -27,22 +27,28 @@ _BYTES_AT_ONCE = 2**27
 _PICTURES = (".png", ".pdf", ".svg")
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def parse(argv: list[str]) -> Namespace:
     parser = ArgumentParser("fsreg predict", description="Add mean, std, median, q05 and q95 to a table's rows.")
     add = parser.add_argument
-    add("--ckpt_path", type=Path, required=True, help="the trained model")
-    add("--support", type=Path, help="a table or folder of rows whose target is known; a task with none gets the prior")
-    add("--query", type=Path, required=True, help="a table or folder of rows to predict")
-    add("--output", type=Path, required=True, help="the CSV file to write")
+    add("--ckpt_path", type=_path, required=True, help="the trained model")
+    add(
+        "--support", type=_path, help="a table or folder of rows whose target is known; a task with none gets the prior"
+    )
+    add("--query", type=_path, required=True, help="a table or folder of rows to predict")
+    add("--output", type=_path, required=True, help="the CSV file to write")
     add("--task_column", help="by default the one in training, or `task`; tables without it are a single task")
     add("--target", help="the support's target column; by default the one in training")
     add("--prefix", default="", help="put before the names of the added columns")
     add("--decimal", choices=get_args(DecimalMark), help="the decimal mark of 1,234, if the table does not show it")
     add("--date_order", choices=get_args(DateOrder), help="how to read 01/02/2024, if the table does not show it")
-    add("--plot", type=Path, help="also draw the first tasks in this .png, .pdf or .svg file")
+    add("--plot", type=_path, help="also draw the first tasks in this .png, .pdf or .svg file")
     add("--plot_column", help="the plot's horizontal axis; by default the input that the median follows most")
     options = parser.parse_args(argv)
-    inputs = [path.expanduser() for path in (options.ckpt_path, options.support, options.query) if path]
+    inputs = [path for path in (options.ckpt_path, options.support, options.query) if path]
     for output, suffixes in [(options.output, (".csv",)), (options.plot, _PICTURES)]:
         if output is not None:
             check_output(output, inputs)
