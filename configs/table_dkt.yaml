@@ -18,6 +18,7 @@ model:
     objective: predictive
     mean: linear
     noise: learned
+    recalibrate: true
     weight_decay: 2.0
     gp_lr: 0.01
 trainer:

@@ -53,6 +53,16 @@ def test_nggp_learns_real_data(name, worst, tmp_path, real_data):
     assert logged(tmp_path, "val/nll")[300] < worst
 
 
+def test_recalibration_widens_an_overconfident_model(tmp_path):
+    untrained = ("--model.lr=0", "--model.gp_lr=0", "--model.kernel=fsreg.nn.kernels.Constant")
+    plain, widened = (
+        fit(tmp_path / flag, "sines_dkt", 1, *untrained, f"--model.recalibrate={flag}")["heldout"]["coverage_90"]
+        for flag in ("false", "true")
+    )
+    assert plain < 0.6
+    assert widened > plain + 0.25
+
+
 def test_a_series_model_is_indifferent_to_the_level(tmp_path, fake_data):
     fit(tmp_path, "eeg_nggp", 20, f"--data.path={fake_data / 'eeg'}")
     model, y = fsreg.load(RunFolder(tmp_path).best), torch.tensor([3.0, -8.0, 5.0]).double()

@@ -167,6 +167,8 @@ class Model(Predictor):
         return {name: {k: v["mean"] for k, v in scores.summary().items()} for name, scores in self.scores.items()}
 
     def on_validation_epoch_start(self) -> None:
+        if self.trainer.state.fn == "fit":
+            self.regressor.calibrate(None)
         self._start_scoring({"validation": self.data.splits.validation})
 
     def on_validation_epoch_end(self) -> None:
@@ -174,8 +176,10 @@ class Model(Predictor):
         means["loss"] = next(means[name] for name in ("nll", "mse", "loss") if name in means)
         if not self.trainer.sanity_checking:
             self.report({f"val/{name}": value for name, value in means.items()})
-        if self.trainer.state.fn == "fit" and (known := self.data.splits.known) is not None:
-            self.posterior = self.condition(known).posterior
+        if self.trainer.state.fn == "fit":
+            self.regressor.calibrate(means.get("coverage_90"))
+            if (known := self.data.splits.known) is not None:
+                self.posterior = self.condition(known).posterior
 
     def on_test_epoch_start(self) -> None:
         self._start_scoring(self.data.splits.test)

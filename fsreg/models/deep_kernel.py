@@ -29,6 +29,8 @@ class DKT(Model):
             warp adapt to each task.
         neighbor_features: Extra features that describe the labels of nearby support points. They help with targets
             that jump, switch between states or wrap around.
+        recalibrate: Widen the predictions if their 90% intervals hold less often than that on the validation tasks,
+            as happens with few training tasks.
     """
 
     regressor: DeepKernelGP
@@ -45,6 +47,7 @@ class DKT(Model):
         support_scaling: Literal["absolute", "relative"] | None = None,
         summary_features: int = 0,
         neighbor_features: int = 0,
+        recalibrate: bool = False,
         **kwargs: Any,
     ) -> None:
         regressor = DeepKernelGP(
@@ -54,6 +57,7 @@ class DKT(Model):
             scaling=SupportScaling(relative=support_scaling == "relative") if support_scaling else None,
             summary_features=summary_features,
             neighbor_features=neighbor_features,
+            recalibrate=recalibrate,
         )
         super().__init__(regressor, **kwargs)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import NormalDist
 from typing import Literal
 
 import torch
@@ -24,6 +25,8 @@ Objective = Literal["marginal", "predictive", "squared_error"]
 class DeepKernelGP(Regressor):
     """z = f⁻¹(y; h) follows a GP on h = backbone(x). Without a warp, z = y."""
 
+    inflation: Tensor | None
+
     def __init__(
         self,
         backbone: nn.Module | None,
@@ -33,6 +36,7 @@ class DeepKernelGP(Regressor):
         scaling: SupportScaling | None = None,
         summary_features: int = 0,
         neighbor_features: int = 0,
+        recalibrate: bool = False,
     ) -> None:
         super().__init__()
         if objective == "marginal" and (scaling is not None or summary_features or neighbor_features):
@@ -42,6 +46,7 @@ class DeepKernelGP(Regressor):
             )
         self.features, self.gp, self.scaling = Features(backbone), gp, scaling
         self.warp: Warp | None = None
+        self.register_buffer("inflation", torch.ones((), dtype=torch.float64) if recalibrate else None)
         self.objective, self.summary_features, self.neighbor_features = objective, summary_features, neighbor_features
 
     def build(self, schema: Schema) -> None:
@@ -134,11 +139,20 @@ class DeepKernelGP(Regressor):
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         h = self._inputs(self.features(x), x, posterior)
         mean, variance = self.gp.marginals(posterior, h)
-        latent = Gaussian(mean[..., 0], variance, lambda: self.gp.joint_covariance(posterior, h))
+        inflation = 1.0 if self.inflation is None else self.inflation
+        latent = Gaussian(
+            mean[..., 0], inflation * variance, lambda: inflation * self.gp.joint_covariance(posterior, h)
+        )
         law: Predictive = latent if self.warp is None else Warped(latent, self.warp, h)
         if self.objective == "squared_error":  # nothing has trained the variance
             law = PointEstimate(latent.mean)
         return Affine(law, posterior["shift"], posterior["scale"]) if "scale" in posterior else law
+
+    def calibrate(self, coverage: float | None) -> None:
+        """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed."""
+        if self.inflation is not None:
+            held = 0.9 if coverage is None else min(max(coverage, 0.5), 0.9)
+            self.inflation.fill_((NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + held / 2)) ** 2)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return self.gp.diagnostics() | ({} if self.warp is None else self.warp.diagnostics())

@@ -41,6 +41,9 @@ class Regressor(nn.Module, ABC):
     def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
         """Called every few steps, for a method with a numerical solver to check. `average` reduces over ranks."""
 
+    def calibrate(self, coverage: float | None) -> None:
+        """Called in training with None before each validation, then with how often its 90% intervals held."""
+
     def diagnostics(self) -> dict[str, Tensor | float]:
         """Scalars for the dashboard, such as `noise`, the noise's standard deviation in standardised units."""
         return {}
