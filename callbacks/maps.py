@@ -8,6 +8,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm, hsv_to_rgb
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from torch import Tensor
 
 from fsreg.episodes import Episodes, Points
@@ -33,18 +34,19 @@ class View:
         x = points.x[points.present].double()
         if x.shape[1] <= 2:
             steps = _STEPS if x.shape[1] == 2 else 4 * _STEPS
-            axes = [torch.linspace(*column.aminmax(), steps, dtype=x.dtype, device=x.device) for column in x.T]
+            axes = [torch.linspace(c.min(), c.max(), steps, dtype=x.dtype, device=x.device) for c in x.T]
             x = torch.stack(torch.meshgrid(*axes, indexing="xy"), -1).flatten(0, -2)
         else:
             x = x[:_MOST_POINTS]
-        return cls(x, list(schema.encoder.names), episodes.query.columns(slice(_MOST_POINTS)))
+        names = schema.encoder.names or [f"input {index + 1}" for index in range(x.shape[1])]
+        return cls(x, names, episodes.query.columns(slice(_MOST_POINTS)))
 
     def field(self, axes: Axes, values: Any, title: str, **style: Any) -> None:
         """Draw a number, or an RGB colour, for each point against the first inputs."""
         x, values = _array(self.x), _array(values)
         if x.shape[1] == 1:
             axes.plot(x[:, 0], values)
-            axes.set(title=title, xlabel=self.names[0], yscale="log" if "norm" in style else "linear")
+            axes.set(title=title, xlabel=self.names[0])
             return
         drawn: Any
         if x.shape[1] == 2:
@@ -53,7 +55,9 @@ class View:
         else:
             drawn = axes.scatter(x[:, 0], x[:, 1], c=values, s=10, **style)
         if values.ndim == 1:
-            axes.figure.colorbar(drawn, ax=axes)
+            bar = axes.figure.colorbar(drawn, ax=axes)
+            if isinstance(bar.norm, LogNorm):  # its own labels are maths text, which figures do not parse
+                bar.ax.yaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter(minor_thresholds=(2, 0.5)))
         axes.set(title=title, xlabel=self.names[0], ylabel=self.names[1])
 
 
@@ -106,7 +110,7 @@ def latent_space(view: View, geometry: Geometry) -> Figure:
 def lengthscales(view: View, geometry: Geometry) -> Figure:
     figure, (article, local) = _panels(2)
     trace = geometry.weights.square().sum((1, 2))
-    view.field(article, trace / trace.max(), "Inverse lengthscale field, tr WᵀW / largest", cmap="magma")
+    view.field(article, trace / trace.max(), "Inverse field: tr WᵀW / largest", cmap="magma")
     view.field(local, geometry.lengthscales[:, 0], "Shortest local lengthscale", cmap="magma_r", norm=LogNorm())
     return figure
 

@@ -24,7 +24,7 @@ _FEWEST_TILES = 5
 _MOST_NODES_ALONG_A_TILE = 64
 
 
-class Terrain:
+class Terrain(EpisodicData):
     """The window of a grid that a data module reads."""
 
     path: Path | None
@@ -35,7 +35,7 @@ class Terrain:
         return read_grid(Path(self.path or ETOPO1_ANDES).expanduser(), None if self.box is None else Box(*self.box))
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "etopo1" if self.grid.source.startswith("ETOPO1") else "gebco"
 
 
@@ -68,7 +68,7 @@ class GEBCO(Terrain, OrdinaryData):
         return Rows(torch.tensor(x), torch.tensor(y).double(), encoder, grid.source, fingerprint(x, y), _TARGET)
 
 
-class GEBCOTiles(Terrain, EpisodicData):
+class GEBCOTiles(Terrain):
     """Few-shot terrain: a task is one square tile, and an input is the position in it, in degrees from its centre.
 
     Tiles never overlap. A fifth of them are for validation, and another fifth for testing.
@@ -96,7 +96,7 @@ class GEBCOTiles(Terrain, EpisodicData):
         self.test_support, self.test_query = test_support, test_query
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return f"{super().name}_tiles"
 
     def tiles(self) -> tuple[torch.Tensor, torch.Tensor]:
