@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from fsreg.cli import report, run
-from fsreg.errors import FsregError
+from fsreg.errors import InputError, TrainingError
 
 QUICK, SLOW, TARGET = 3, 1, 2  # seeds for a run of under two minutes, for a longer one, and for one with a target
 BASELINES = [
@@ -72,6 +72,14 @@ PLAN = [
     *(on_table("paper/uci_nggp", table, SLOW, table) for table in ("abalone", "ailerons")),
     Experiment("paper/sines_dkt", SLOW),
     *(Experiment(f"sines_{name}", QUICK, ("data/sines", f"baselines/{name}")) for name in BASELINES),
+    Experiment("sines_tdgp", QUICK),
+    Experiment("synthetic_tdgp", 5),
+    Experiment("gebco_tdgp", TARGET),
+    Experiment("gebco_tdgp_unwarped", SLOW, ("gebco_tdgp",), ("--model.warp=null",)),
+    *(Experiment(f"gebco_{model}", SLOW) for model in ("sgp", "dkl", "dgp", "dnsgp", "dkt", "nggp")),
+    *(Experiment(f"gebco_tiles_{model}", SLOW) for model in ("dkt", "nggp", "tdgp")),
+    *(Experiment(f"paper/{data}_tdgp", SLOW) for data in ("synthetic", "gebco")),
+    *(on_table("uci_tdgp", table, SLOW, "uci") for table in ("housing", "concrete", "energy", "wine")),
     *image_baselines("pose"),
     *image_baselines("qmul"),
 ]
@@ -87,7 +95,7 @@ def fit(task: tuple[Experiment, int], *, data: Path | None, runs: Path) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             run(["fit", *experiment.arguments(data), *quiet, f"--seed_everything={seed}", f"--run_dir={folder}"])
         print(f"finished {folder}", file=sys.stderr)
-    except FsregError as error:
+    except (InputError, TrainingError) as error:
         print(f"failed {folder}: {error}", file=sys.stderr)
 
 
@@ -103,9 +111,12 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/results"))
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns of names, such as 'sines_*'")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time, of one thread each")
+    parser.add_argument("--seeds", type=int, default=5, help="run no more than this many seeds")
     arguments = parser.parse_args()
     chosen = [e for e in PLAN if any(fnmatch.fnmatch(e.name, pattern) for pattern in arguments.only)]
-    tasks = sorted(((e, seed) for e in chosen for seed in range(e.seeds)), key=lambda task: task[1])
+    tasks = sorted(
+        ((e, seed) for e in chosen for seed in range(min(e.seeds, arguments.seeds))), key=lambda task: task[1]
+    )
     with ProcessPoolExecutor(arguments.jobs, initializer=one_thread) as pool:
         list(pool.map(partial(fit, data=arguments.data, runs=arguments.runs), tasks))
     report.main([str(arguments.runs), "--format=markdown"])

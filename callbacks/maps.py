@@ -11,10 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from torch import Tensor
 
+from fsreg.callbacks.plots import panels
 from fsreg.episodes import Episodes, Points
 from fsreg.nn.tdgp.geometry import Geometry
 from fsreg.prediction import Adapted
 from fsreg.schema import Schema
+
+_PANEL = (5.2, 3.8)
 
 _STEPS = 64
 _MOST_POINTS = 2000
@@ -65,11 +68,6 @@ def _array(values: Any) -> np.ndarray:
     return torch.as_tensor(values).cpu().numpy()
 
 
-def _panels(count: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(5.2 * count, 3.8), layout="constrained")
-    return figure, figure.subplots(1, count, squeeze=False)[0]
-
-
 def _domain_colours(x: np.ndarray) -> np.ndarray:
     """Hue gives a point's direction from the middle of the first two inputs, and saturation its distance."""
     unit = (x - x.min(0)) / np.maximum(np.ptp(x, axis=0), 1e-300)
@@ -79,7 +77,7 @@ def _domain_colours(x: np.ndarray) -> np.ndarray:
 
 
 def relevance(values: Tensor) -> Figure:
-    figure, (axes,) = _panels(1)
+    figure, (axes,) = panels(1, size=_PANEL)
     bars = axes.bar([str(index + 1) for index in range(len(values))], _array(values))
     axes.bar_label(bars, fmt="%.2g")
     axes.set(title="Relevance", xlabel="latent dimension", ylabel="prior variance / largest")
@@ -88,7 +86,7 @@ def relevance(values: Tensor) -> Figure:
 
 def latent_space(view: View, geometry: Geometry) -> Figure:
     """The inputs, and where the same colours land in the two most relevant latent dimensions."""
-    figure, (inputs, latent) = _panels(2)
+    figure, (inputs, latent) = panels(2, size=_PANEL)
     x, h = _array(view.x), _array(geometry.latent_mean)
     if x.shape[1] == 1:
         colours = x[:, 0]
@@ -108,7 +106,7 @@ def latent_space(view: View, geometry: Geometry) -> Figure:
 
 
 def lengthscales(view: View, geometry: Geometry) -> Figure:
-    figure, (article, local) = _panels(2)
+    figure, (article, local) = panels(2, size=_PANEL)
     trace = geometry.weights.square().sum((1, 2))
     view.field(article, trace / trace.max(), "Inverse field: tr WᵀW / largest", cmap="magma")
     view.field(local, geometry.lengthscales[:, 0], "Shortest local lengthscale", cmap="magma_r", norm=LogNorm())
@@ -116,7 +114,7 @@ def lengthscales(view: View, geometry: Geometry) -> Figure:
 
 
 def predictions(view: View, adapted: Adapted) -> Figure:
-    figure, (means, spreads, errors) = _panels(3)
+    figure, (means, spreads, errors) = panels(3, size=_PANEL)
     law, target = adapted.law(view.x[None]), adapted.schema.target
     view.field(means, law.mean[0], f"Mean of {target}", cmap="viridis")
     if law.has_density:
@@ -124,7 +122,8 @@ def predictions(view: View, adapted: Adapted) -> Figure:
     else:
         spreads.set_axis_off()
     error = _array((adapted.law(view.query.x).mean - view.query.y)[0])
-    drawn = errors.scatter(*_array(view.query.x[0]).T, c=error, s=22, cmap="RdBu_r", norm=CenteredNorm(), ec="0.6")
+    x = _array(view.query.x[0])
+    drawn = errors.scatter(x[:, 0], x[:, 1], c=error, s=22, cmap="RdBu_r", norm=CenteredNorm(), ec="0.6")
     figure.colorbar(drawn, ax=errors)
     errors.set(title="Mean − truth, on held-out points", xlabel=view.names[0], ylabel=view.names[1])
     return figure

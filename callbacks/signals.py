@@ -30,11 +30,13 @@ class StopOnSignal(Callback):
         if threading.current_thread() is threading.main_thread():
             self.previous = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
 
-    def _restore(self, *args: object) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_if_asked(trainer, save=False)
+        self.on_exception()
+
+    def on_exception(self, *args: object) -> None:
         for number, handler in self.previous.items():
             signal.signal(number, handler)
-
-    on_train_end = on_exception = _restore  # type: ignore[assignment]
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.just_saved = True
@@ -62,3 +64,17 @@ class StopOnSignal(Callback):
             folder = self.checkpoints.last.parent.parent
             message = f"stopped and saved at step {trainer.global_step}: repeat the command with --run_dir {folder}"
             raise Interrupted(message, number)
+
+
+class AbandonOnSignal(Callback):
+    """Scoring has nothing to save, so SIGTERM ends it at once. Lightning would exit as if it had succeeded."""
+
+    def _abandon(self, number: int, frame: object) -> None:
+        raise Interrupted("stopped while scoring: repeat the command to finish", number)
+
+    def on_test_start(self, *args: object) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._abandon)  # the Trainer puts the old handler back
+
+    def on_validation_start(self, *args: object) -> None:
+        self.on_test_start()

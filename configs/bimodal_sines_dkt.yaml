@@ -6,6 +6,7 @@ model:
       class_path: fsreg.nn.backbones.MLP
       init_args:
         activation: tanh
+    noise: learned
     objective: predictive
     lr: 0.01
 data:

@@ -1,4 +1,5 @@
 # Your own table of image paths. For pretrained weights, add --model.backbone.weights DEFAULT.
+extends: data/images
 model:
   class_path: fsreg.DKT
   init_args:
@@ -12,14 +13,6 @@ model:
     lr: 0.0003
     gp_lr: 0.01
     weight_decay: 0.05
-data:
-  class_path: fsreg.datamodules.ImageTable
-  init_args:
-    tasks_per_step: 2
-    support: 16
-    query: 8
-    validation_tasks: 50
-    test_tasks: 100
 trainer:
   max_steps: 2000
   gradient_clip_val: 1.0

@@ -1,6 +1,5 @@
 # Your own table. Name it with --data.path, --data.target and --data.task_column.
-data:
-  class_path: fsreg.datamodules.Table
+extends: data/table
 model:
   class_path: fsreg.DKT
   init_args:

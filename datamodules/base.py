@@ -36,6 +36,10 @@ class EvaluationSet:
     query: int
     unit: float = 1.0
 
+    def __post_init__(self) -> None:
+        if min(self.support, self.query) < 0:
+            raise InputError("the support and query of a test cannot be negative")
+
 
 @dataclass
 class Splits:
@@ -76,6 +80,9 @@ class EpisodicData(LightningDataModule, ABC):
         augmentation: Random changes to training images.
         seed: Decides splits, folds, and the validation and test episodes. The run's own seed changes training only.
     """
+
+    has_random_split = False
+    """Whether other rows or another seed would move training rows into the test set."""
 
     def __init__(
         self,

@@ -81,6 +81,8 @@ class GEBCOTiles(Terrain):
         test_query: Query points in such an episode.
     """
 
+    has_random_split = True
+
     def __init__(
         self,
         path: Path | None = None,

@@ -64,6 +64,8 @@ class OrdinaryData(EpisodicData):
         tasks_per_step: Such subsets in a step, over all devices.
     """
 
+    has_random_split = True
+
     def __init__(
         self,
         *,

@@ -63,6 +63,12 @@ class Groups(Sampler):
         sizes = present.sum(1)
         return cls(x[present], y[present], sizes[sizes > 0])
 
+    def shuffled(self, generator: Generator) -> Self:
+        """Put the groups in a random order, so that an evaluation of the first few is a fair sample."""
+        order = torch.randperm(len(self), generator=generator)
+        self.sizes, self.starts = self.sizes[order], self.starts[order]
+        return self
+
     def __len__(self) -> int:
         return len(self.sizes)
 

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
-from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits
+from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits, seeded
 from fsreg.datamodules.rows import Rows
 from fsreg.datamodules.samplers import Groups
 from fsreg.datamodules.sources.files import fingerprint
@@ -53,6 +53,8 @@ class Table(EpisodicData):
         test_support: Support rows when scoring. By default 10, or half of a typical task if that is fewer.
     """
 
+    has_random_split = True
+
     def __init__(
         self,
         path: Path | None = None,
@@ -62,8 +64,8 @@ class Table(EpisodicData):
         time_column: str | None = None,
         split: Literal["task", "time"] | None = None,
         held_out: float = 0.15,
-        categorical: Sequence[str] = (),
-        ignore: Sequence[str] = (),
+        categorical: Sequence[str] | str = (),
+        ignore: Sequence[str] | str = (),
         decimal: DecimalMark | None = None,
         date_order: DateOrder | None = None,
         tasks_per_step: int | None = None,
@@ -162,7 +164,8 @@ class Table(EpisodicData):
         chosen = split == part
         if self.time_column is None:
             sizes = np.bincount(rows.task[chosen])
-            return Groups(table.x[chosen], table.y[chosen], torch.from_numpy(sizes[sizes > 0]))
+            groups = Groups(table.x[chosen], table.y[chosen], torch.from_numpy(sizes[sizes > 0]))
+            return groups if part == TRAIN else groups.shuffled(seeded(self.seed, "tasks"))
         forecasts = Forecasts(table.x, rows, chosen, need_support=part != TRAIN)
         if not len(forecasts):
             raise InputError(

@@ -52,9 +52,8 @@ class Surrogate(Model):
 
 def _as_posterior(law: Predictive, X: Tensor) -> Posterior:
     shape = X.shape[:-1]
-    shift, scale = X.new_zeros(1, 1).double(), X.new_ones(1, 1).double()
-    while isinstance(law, Affine):
-        shift, scale, law = shift + scale * law.shift, scale * law.scale, law.base
+    affine = Affine(law, X.new_zeros(1, 1), X.new_ones(1, 1)).flattened()
+    law, shift, scale = affine.base, affine.shift, affine.scale
 
     def normal(mean: Tensor, covariance: Tensor) -> GPyTorchPosterior:
         return GPyTorchPosterior(MultivariateNormal(mean.reshape(shape).to(X), covariance.reshape(*shape, -1).to(X)))

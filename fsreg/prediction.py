@@ -59,9 +59,9 @@ class Prediction:
         return self._evaluate(lambda: self.law.median)
 
     def quantile(self, level: Any) -> Tensor:
-        """At a level between 0 and 1. A list of levels adds a leading dimension."""
-        if isinstance(level, list | tuple):
-            level = torch.tensor(level, dtype=torch.float64).view(-1, *[1] * len(self.shape))
+        """At a level in [0, 1]. A list or 1-D array of levels adds a leading dimension; tensors broadcast."""
+        if not isinstance(level, Tensor) and np.ndim(level) == 1:
+            level = torch.tensor(list(level), dtype=torch.float64).view(-1, *[1] * len(self.shape))
         level = self._argument(level, "the level")
         if ((level < 0) | (level > 1)).any():
             raise InputError("a quantile's level must be between 0 and 1, such as 0.95")
@@ -77,9 +77,9 @@ class Prediction:
         """The continuous ranked probability score of one `y` for each point."""
         return self._evaluate(lambda: self.law.crps(self._argument(y, "y")))
 
-    def sample(self, shape: Sequence[int] = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] | int = ()) -> Tensor:
         """Draws with `shape` in front, joint over a task's query points where the model has a joint law."""
-        return self._evaluate(lambda: self.law.sample(shape))
+        return self._evaluate(lambda: self.law.sample([shape] if isinstance(shape, int) else shape))
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Adapted:
     batched: bool = False
     dtype: torch.dtype = torch.float64
 
-    def law(self, x: Tensor) -> Predictive:
+    def law(self, x: Tensor) -> Affine:
         """The law at encoded inputs `(tasks, points, ...)`, in the target's units. It is differentiable in `x`."""
         law = self.regressor.predict(self.posterior, self.standardizer.inputs(x))
         return Affine(law, self.schema.y_mean, self.schema.y_std)
@@ -117,6 +117,8 @@ def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) 
     expected = tuple(x.shape[0 if batched else 1 : 2])
     if tuple(y.shape) not in (expected, (*expected, 1)):
         raise InputError(f"support_y has shape {tuple(y.shape)}, and support_x calls for {expected}")
+    if mask is not None and np.shape(mask) != expected:
+        raise InputError(f"mask has shape {tuple(np.shape(mask))}, and support_x calls for {expected}")
     mask = None if mask is None else torch.as_tensor(mask, dtype=torch.bool).reshape(x.shape[:2])
     return Points(x, y.reshape(x.shape[:2]), mask), batched
 

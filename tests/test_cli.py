@@ -1,6 +1,7 @@
 """The commands, run in this process."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ import yaml
 import fsreg
 from fsreg.cli import run
 from fsreg.datamodules import Sines
+from fsreg.errors import Interrupted
 from fsreg.runs.folder import RunFolder
 from tests.helpers import QUICK, TRAIN, logged
 
@@ -118,12 +120,55 @@ def test_folds_are_pooled_and_each_checkpoint_is_tested_on_its_own(tmp_path, fak
     assert fsreg.load(folds[1].best).posterior["features"].shape[1] == scores[1]["support"]
 
 
+def test_a_split_that_could_hold_training_rows_is_not_scored(tmp_path, fake_data, no_figures):
+    folder = fit(tmp_path / "run", f"--data.path={fake_data}/abalone", config="uci_dkt")
+    with pytest.raises(fsreg.InputError, match="may have been trained on"):
+        run(["test", f"--ckpt_path={folder.best}", "--data.seed=1", f"--run_dir={tmp_path / 'again'}"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--model.objective=predictive", "--data.query=0"], "trains on query points"),
+        (["--model.kernel=fsreg.nn.kernels.RBF", "--model.kernel.lengthscale=0"], "must be positive"),
+        (
+            ['--model.kernel={"class_path": "gpytorch.kernels.RBFKernel", "init_args": {"ard_num_dims": 3}}'],
+            "ard_num_dims",
+        ),
+    ],
+)
+def test_a_model_that_does_not_fit_the_data_is_refused_and_its_folder_stays_usable(
+    arguments, message, tmp_path, no_figures
+):
+    with pytest.raises(fsreg.InputError, match=message):
+        fit(tmp_path, *arguments)
+    assert fit(tmp_path).read_results()["steps"] == 23
+
+
+@pytest.mark.parametrize("hook", ["on_validation_epoch_end", "on_test_batch_start"])
+def test_sigterm_at_the_last_validation_or_in_the_test_is_not_a_success(hook, tmp_path, monkeypatch, no_figures):
+    original = getattr(fsreg.NGGP, hook)
+
+    def signalling(model, *args):
+        if model.trained_steps == 23:
+            signal.raise_signal(signal.SIGTERM)
+        original(model, *args)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(fsreg.NGGP, hook, signalling)
+        fit(tmp_path)
+    assert not RunFolder(tmp_path).results.exists()
+    assert fit(tmp_path).read_results()["steps"] == 23
+
+
 def test_fit_from_python_leaves_the_model_at_its_best_checkpoint(tmp_path, no_figures):
     model, data = fsreg.NGGP(), Sines(validation_tasks=4, test_tasks=4)
     results = fsreg.fit(model, data, max_steps=20, run_dir=tmp_path, logger=False, enable_progress_bar=False)
     assert results == RunFolder(tmp_path).read_results()
     task = ([0.0, 1.0], [1.0, 2.0], [3.0])
     assert torch.equal(model.predict(*task).mean, fsreg.load(RunFolder(tmp_path).best).predict(*task).mean)
+    with pytest.raises(fsreg.InputError, match="already trained"):
+        fsreg.fit(model, data, run_dir=tmp_path / "again")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +190,12 @@ def test_fit_from_python_leaves_the_model_at_its_best_checkpoint(tmp_path, no_fi
         ("test", "--ckpt_path"),
         ("test --ckpt_path missing.ckpt", "missing.ckpt"),
         ("test --ckpt_path truncated.ckpt", "truncated.ckpt is truncated"),
+        ("fit --config sines_nggp --ckpt_path last.ckpt", "--run_dir"),
+        ("fit --config sines_nggp --seed_everything -1", "seed_everything"),
+        ("fit --config sines_nggp --data.query ${data.nope}", "nope"),
+        ("fit --config sines_nggp --model.warp.bins 0", "bins"),
+        ("fit --config sines_nggp --trainer.limit_test_batches 0", "data.test_tasks"),
+        ("fit --config sines_nggp --data.test_support -1", "negative"),
         ("train", "no command 'train'"),
     ],
 )

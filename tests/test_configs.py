@@ -11,7 +11,7 @@ from fsreg.runs.folder import RunFolder
 from tests.helpers import QUICK
 
 FOLDERS = {"pose": "pose", "qmul": "qmul", "power": "power", "nasdaq": "nasdaq", "eeg": "eeg", "uci": ""}
-OWN_DATA = ("table_", "images_")  # run by the tests of users' own tables
+OWN_DATA = ("table_", "images_", "data/table", "data/images")  # run by the tests of users' own tables
 
 
 def configs_for(name):

@@ -1,6 +1,7 @@
 """`fit`, `validate` and `test`, through LightningCLI."""
 
 import json
+import math
 import re
 from argparse import ArgumentError, ArgumentParser
 from pathlib import Path
@@ -12,6 +13,7 @@ from jsonargparse import set_parsing_settings
 from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities import rank_zero_only
+from omegaconf.errors import OmegaConfBaseException
 
 from fsreg.checkpoint import read_checkpoint
 from fsreg.cli.configs import expand_configs
@@ -69,8 +71,10 @@ class Settings(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         try:
             self.config = parser.parse_args(self.argv)
-        except ArgumentError as error:
+        except (ArgumentError, OmegaConfBaseException) as error:
             raise InputError(_shorten(str(error))) from error
+        if not 0 <= self.config.seed_everything < 2**32:
+            raise InputError("--seed_everything must be from 0 to 4294967295")
 
     def instantiate_classes(self) -> None:
         try:
@@ -84,7 +88,7 @@ class Settings(LightningCLI):
         config = yaml.safe_load(self.parser.dump(self.config, format="yaml"))
         config = {key: value for key, value in config.items() if key not in ("extends", "run_dir", "ckpt_path")}
         if isinstance(path := config["data"].get("init_args", {}).get("path"), str):
-            config["data"]["init_args"]["path"] = str(Path(path).resolve())
+            config["data"]["init_args"]["path"] = str(Path(path).expanduser().resolve())
         return config | {"name": self.config.name or name}
 
 
@@ -118,13 +122,22 @@ def _stored_settings(argv: list[str]) -> tuple[dict[str, Any] | None, list[str]]
     kept = {key: config[key] for key in ("name", "seed_everything", "restarts", "patience", "model") if key in config}
     if "class_path" in config.get("data", {}):
         kept["data"] = config["data"]
+    elif not any(argument.startswith(("--config", "-c", "--data")) for argument in argv):
+        raise InputError(
+            f"{path} was trained from Python and does not name its data: add one, as in --config data/sines"
+        )
     return checkpoint, [f"--config={json.dumps(kept)}"]
 
 
 def _evaluate(settings: Settings, job: Job, checkpoint: dict[str, Any]) -> dict[str, Any]:
     model, data = settings.model, settings.datamodule.folds()[0]
     model.restore(checkpoint)
-    data.schema  # noqa: B018  (bad data is refused before a folder is made)
+    trained_on, given = ((s.training_points, s.y_mean, s.y_std) for s in (model.schema, data.schema))
+    if data.has_random_split and not all(map(math.isclose, trained_on, given)):
+        raise InputError(
+            "these are not the rows or the split that the checkpoint was trained on, so what is held out now may "
+            "have been trained on. Restore the data and its seed, or use `predict` on new data"
+        )
 
     def work(folder: RunFolder) -> dict[str, Any]:
         if folder.config.exists() or folder.results.exists():
@@ -138,12 +151,14 @@ def _evaluate(settings: Settings, job: Job, checkpoint: dict[str, Any]) -> dict[
 
     run_dir = settings.config.run_dir
     with quiet_lightning():
-        return job.launch(RunFolder(run_dir) if run_dir else RunFolder.new(job.config["name"]), work)
+        return job.launch(RunFolder(run_dir.expanduser()) if run_dir else RunFolder.new(job.config["name"]), work)
 
 
 def main(command: str, argv: list[str]) -> None:
     if command == "fit" and not argv:
         raise InputError("name what to train, as in `fit --config sines_nggp`; `fsreg configs` lists the choices")
+    if command == "fit" and any(argument.startswith("--ckpt_path") for argument in argv):
+        raise InputError("fit takes no checkpoint: to resume a run, repeat its command with its --run_dir")
     checkpoint, stored = (None, []) if command == "fit" else _stored_settings(argv)
     argv, names = expand_configs(argv)
     with quiet_lightning():

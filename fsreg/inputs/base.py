@@ -48,10 +48,11 @@ class Vectors(Encoder):
         return self.columns
 
     def encode(self, inputs: Any) -> Tensor:
-        if hasattr(inputs, "columns") and set(self.columns) & set(inputs.columns):
-            if missing := [name for name in self.columns if name not in inputs.columns]:
-                raise InputError(f"the data frame lacks the columns {missing}")
-            inputs = inputs[self.columns]
+        if hasattr(inputs, "columns"):
+            from fsreg.tables.names import find_column, matching_columns  # only a data frame needs pandas
+
+            if any(matching_columns(inputs, name) for name in self.columns):
+                inputs = np.stack([find_column(inputs, name) for name in self.columns], -1)
         x = as_finite_tensor(inputs, "the inputs")
         if x.dim() == 1 and (len(self.columns) == 1 or len(x) == 0):
             x = x.reshape(-1, len(self.columns))

@@ -34,7 +34,9 @@ class Images(Encoder):
     crop: Sequence[float] = (0.0, 0.0, 1.0, 1.0)
 
     def encode(self, inputs: Any) -> Tensor:
-        array = inputs.cpu().numpy() if isinstance(inputs, Tensor) else np.asarray(inputs)
+        if isinstance(inputs, list) and len({np.shape(item) for item in inputs}) > 1:  # pictures of several sizes
+            return torch.cat([self.encode(np.asarray(picture)[None]) for picture in inputs])
+        array = inputs.cpu().numpy() if isinstance(inputs, Tensor) else np.atleast_1d(inputs)
         shape = (self.channels, *self.size)
         if len(array) == 0 and array.ndim == 1:
             return torch.empty(0, *shape, dtype=torch.uint8)
@@ -43,7 +45,7 @@ class Images(Encoder):
                 return torch.cat(list(pool.map(self._read, array.flat))).reshape(*array.shape, *shape)
         if array.shape[-1] != 3:
             array = array[..., None]
-        if array.dtype != np.uint8 or array.ndim not in (4, 5):
+        if array.dtype != np.uint8 or array.ndim not in (4, 5) or _has_other_channels(array):
             raise InputError(
                 "images must be paths, or uint8 arrays (points, H, W) or (points, H, W, 3), "
                 f"not {array.dtype} of shape {tuple(np.shape(inputs))}"
@@ -75,3 +77,8 @@ class Images(Encoder):
             return pictures
         resized = F.interpolate(pictures.float(), tuple(self.size), mode="bilinear", antialias=True)
         return resized.round().byte()
+
+
+def _has_other_channels(array: np.ndarray) -> bool:
+    """Whether an array that was taken for grey has its channels first, or 1 or 4 of them last."""
+    return array.shape[-1] == 1 and array.ndim == 5 and (array.shape[-2] in (1, 4) or array.shape[1] in (1, 3))

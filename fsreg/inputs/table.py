@@ -37,10 +37,10 @@ class TableColumns(Encoder):
         return self.columns.features
 
     def encode(self, inputs: Any) -> Tensor:
-        if isinstance(inputs, pd.DataFrame | Mapping):
-            return torch.from_numpy(
-                self.columns.encode(pd.DataFrame(inputs) if isinstance(inputs, Mapping) else inputs)
-            )
+        if isinstance(inputs, Mapping):
+            inputs = pd.DataFrame(inputs if any(map(np.ndim, inputs.values())) else [inputs])
+        if isinstance(inputs, pd.DataFrame):
+            return torch.from_numpy(self.columns.encode(inputs))
         if any(column.kind != "number" for column in self.columns.columns):
             raise InputError(f"this model takes a data frame with the columns {self.columns.names}")
         features = []

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
-from fsreg.metrics import ScoreCollector, TaskScores, score_tasks
+from fsreg.models.evaluator import Evaluator, seed_device
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
-from fsreg.models.predictor import Predictor
 from fsreg.nn.backbones import MetaRegularized, Torchvision
 from fsreg.nn.linalg import MAX_POINTS
 from fsreg.nn.regressor import Regressor
@@ -18,8 +17,8 @@ _MAX_FAILURES_IN_A_ROW = 20
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
-class Model(Predictor):
-    """Trains, validates and tests a regressor on the episodes of an fsreg data module.
+class Model(Evaluator):
+    """Trains a regressor on the episodes of an fsreg data module.
 
     Args:
         regressor: The method's maths.
@@ -50,21 +49,20 @@ class Model(Predictor):
         self.schedule, self.weight_decay = schedule, weight_decay
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
-        self.scores: dict[str, TaskScores] = {}
-        self.trained_steps = 0
-
-    @property
-    def data(self) -> Any:
-        """The data module. It is untyped because imports point from data modules to models, never back."""
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not hasattr(data, "schema"):
-            raise InputError("fsreg's models train on fsreg's data modules: call trainer.fit(model, datamodule=data)")
-        return data
 
     def setup(self, stage: str) -> None:
         check_precision(self.trainer.precision)
         if stage == "fit" and self.trainer.max_steps < 1:
             raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
+        if (
+            stage == "fit"
+            and self.regressor.trains_on_query
+            and 0 in (self.data.query, self.data.splits.validation.query)
+        ):
+            raise InputError(
+                "this model trains on query points: set --data.support and --data.query, and in ordinary regression "
+                "--data.validation_fraction"
+            )
         if not self.is_built:
             self.build(self.data.schema)
             for module in self.modules():
@@ -91,7 +89,7 @@ class Model(Predictor):
         self._regularized = [module for module in self.modules() if isinstance(module, MetaRegularized)]
 
     def training_step(self, episodes: Episodes, batch_idx: int) -> Tensor:
-        _seed(self.device, episodes.seed)
+        seed_device(self.device, episodes.seed)
         episodes = self.standardizer(episodes)
         if self.global_step % _SOLVER_CHECK_INTERVAL == 0:
             self.regressor.control_solver(episodes, self.trainer.strategy.reduce)
@@ -141,53 +139,6 @@ class Model(Predictor):
         }
         self.report({f"train/{name}": float(value) for name, value in (values | self.regressor.diagnostics()).items()})
 
-    def report(self, metrics: dict[str, float]) -> None:
-        """Send `metrics` to loggers and callbacks. `self.log` would cost a quarter of a small step for each."""
-        self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
-        for logger in self.loggers:
-            logger.log_metrics(metrics, step=self.trained_steps)
-
-    def _start_scoring(self, sets: dict[str, Any]) -> None:
-        self._scoring = [(name, evaluation.unit, ScoreCollector()) for name, evaluation in sets.items()]
-
-    def _score(self, episodes: Episodes, batch_idx: int, dataloader_idx: int = 0) -> None:
-        _, unit, collector = self._scoring[dataloader_idx]
-        _seed(self.device, episodes.seed)
-        if episodes.query.size == 0:  # nothing is held out, so the training objective decides
-            scores = {"loss": self.regressor.loss(self.standardizer(episodes))}
-        else:
-            law = self.condition(episodes.support).law(episodes.query.x)
-            scores = score_tasks(law, episodes.query, self.schema, unit=unit, thorough=self.trainer.state.fn != "fit")
-        collector.update(scores, episodes)
-
-    validation_step = test_step = _score
-
-    def _finish_scoring(self) -> dict[str, dict[str, float]]:
-        self.scores = {name: collector.gather() for name, _, collector in self._scoring}
-        return {name: {k: v["mean"] for k, v in scores.summary().items()} for name, scores in self.scores.items()}
-
-    def on_validation_epoch_start(self) -> None:
-        if self.trainer.state.fn == "fit":
-            self.regressor.calibrate(None)
-        self._start_scoring({"validation": self.data.splits.validation})
-
-    def on_validation_epoch_end(self) -> None:
-        means = self._finish_scoring()["validation"]
-        means["loss"] = next(means[name] for name in ("nll", "mse", "loss") if name in means)
-        if not self.trainer.sanity_checking:
-            self.report({f"val/{name}": value for name, value in means.items()})
-        if self.trainer.state.fn == "fit":
-            self.regressor.calibrate(means.get("coverage_90"))
-            if (known := self.data.splits.known) is not None:
-                self.posterior = self.condition(known).posterior
-
-    def on_test_epoch_start(self) -> None:
-        self._start_scoring(self.data.splits.test)
-
-    def on_test_epoch_end(self) -> None:
-        sets = self._finish_scoring()
-        self.report({f"test/{name}/{key}": value for name, means in sets.items() for key, value in means.items()})
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["fsreg"] |= {"steps": self.trained_steps, "skipped_steps": int(self.skipped_steps)}
@@ -204,9 +155,3 @@ def check_precision(precision: str) -> None:
             f"precision {precision} is not supported: kernels and factorisations always run in float64, "
             f"and backbones in one of {', '.join(_PRECISIONS)}"
         )
-
-
-def _seed(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` for one device only, which is a hundred times quicker."""
-    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    generator.manual_seed(seed)

@@ -36,17 +36,15 @@ class MAML(Model):
         **kwargs: Any,
     ) -> None:
         head = MLP() if head is None else head
-        super().__init__(GradientAdaptation(backbone, head, steps=inner_steps, rate=inner_lr, meta=True), **kwargs)
+        super().__init__(GradientAdaptation(backbone, head, steps=inner_steps, rate=inner_lr), **kwargs)
 
 
 class FeatureTransfer(MAML):
     """One network fitted to all tasks pooled, whose head is then fine-tuned on each support."""
 
-    regressor: GradientAdaptation
-
     def __init__(self, backbone: nn.Module | None = None, head: nn.Module | None = None, **kwargs: Any) -> None:
         super().__init__(backbone, head, **kwargs)
-        self.regressor.meta = False
+        self.regressor.trains_on_query = False
 
 
 class CNP(Model):

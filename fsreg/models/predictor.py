@@ -14,7 +14,7 @@ from fsreg.schema import Schema, Standardizer
 
 
 class Predictor(Recorded, LightningModule):
-    """The half of a model that needs no Trainer: sizing itself, predicting, and filling a checkpoint.
+    """The part of a model that needs no Trainer: sizing itself, predicting, and filling a checkpoint.
 
     Attributes:
         posterior: In ordinary regression, the model conditioned on its training rows.
@@ -35,9 +35,18 @@ class Predictor(Recorded, LightningModule):
     def is_built(self) -> bool:
         return hasattr(self, "schema")
 
+    def _require_built(self) -> None:
+        if not self.is_built:
+            raise InputError("this model is not trained yet: call fsreg.fit(model, data), or fsreg.load(checkpoint)")
+
     def build(self, schema: Schema) -> None:
         """Create the parameters for this data."""
-        self.regressor.build(schema)
+        try:
+            self.regressor.build(schema)
+        except InputError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"the model's settings do not work on this data: {error}") from error
         self.schema, self.standardizer = schema, Standardizer(schema)
 
     def predict(
@@ -56,15 +65,18 @@ class Predictor(Recorded, LightningModule):
             support_x, query_x = None, support_x
         if query_x is None:
             raise InputError("query_x is missing: call predict(support_x, support_y, query_x) or predict(query_x)")
-        return self.adapt(support_x, support_y, mask=mask).predict(query_x)
+        adapted = self.adapt(support_x, support_y, mask=mask)
+        if support_x is not None:
+            _check_one_task(self.schema, support_x, query_x)
+        return adapted.predict(query_x)
 
     def adapt(self, support_x: Any = None, support_y: Any = None, *, mask: Any = None) -> Adapted:
         """Condition on a support set once, to `predict` many times.
 
         With no support, a model trained on tasks gives its prior, and one trained without tasks uses its training rows.
         """
-        if not self.is_built:
-            raise InputError("this model is not trained yet: call fsreg.fit(model, data), or fsreg.load(checkpoint)")
+        self._require_built()
+        _check_one_task(self.schema, support_x)
         if (support_x is None) != (support_y is None):
             raise InputError("give both support_x and support_y, or neither")
         if self.training:
@@ -121,3 +133,16 @@ class Predictor(Recorded, LightningModule):
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise InputError(f"the checkpoint's weights do not fit a model with these settings: {cause}") from error
+
+
+def _check_one_task(schema: Schema, *frames: Any) -> None:
+    """Data frames that still have their task column must not be pooled into one task by accident."""
+    column = schema.task_column
+    tasks = {
+        str(task) for frame in frames if column in getattr(frame, "columns", ()) for task in frame[column].unique()
+    }
+    if len(tasks) > 1:
+        raise InputError(
+            f"the column {column!r} names {len(tasks)} tasks, and a support set serves one: "
+            "call this for each task, or use the `predict` command"
+        )

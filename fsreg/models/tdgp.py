@@ -2,7 +2,6 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from fsreg.errors import InputError
 from fsreg.models.variational import VariationalModel
 from fsreg.nn.kernels import RBF
 from fsreg.nn.tdgp.deformation import Deformation
@@ -73,10 +72,6 @@ class TDGP(VariationalModel):
         else:
             regressor = CollapsedGP(deformation, tasks=tasks, **shared)
         super().__init__(regressor, **kwargs)
-
-    def _require_built(self) -> None:
-        if not self.is_built:
-            raise InputError("this model is not trained yet: call fsreg.fit(model, data), or fsreg.load(checkpoint)")
 
     @property
     def deformation(self) -> Deformation:

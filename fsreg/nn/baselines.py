@@ -16,6 +16,8 @@ from fsreg.schema import Schema
 class SupportAverage(Regressor):
     """Predicts the support's mean everywhere, and a learned level where there is no support."""
 
+    trains_on_query = True
+
     def build(self, schema: Schema) -> None:
         self.level = nn.Parameter(torch.zeros((), dtype=torch.float64))
 
@@ -33,14 +35,14 @@ class SupportAverage(Regressor):
 class GradientAdaptation(Regressor):
     """A network that takes gradient steps on each task's support, all tasks at once.
 
-    Only `head` adapts; `backbone` is shared. With `meta`, training differentiates through those steps (MAML).
-    Without it, training fits all tasks pooled (feature transfer).
+    Only `head` adapts; `backbone` is shared. With `trains_on_query`, training differentiates through those steps
+    (MAML). Without it, training fits all tasks pooled (feature transfer).
     """
 
-    def __init__(self, backbone: nn.Module | None, head: nn.Module, *, steps: int, rate: float, meta: bool) -> None:
+    def __init__(self, backbone: nn.Module | None, head: nn.Module, *, steps: int, rate: float) -> None:
         super().__init__()
         self.features, self.head = Features(backbone), nn.Sequential(head, nn.Flatten(), nn.LazyLinear(1))
-        self.has_backbone, self.steps, self.rate, self.meta = backbone is not None, steps, rate, meta
+        self.has_backbone, self.steps, self.rate, self.trains_on_query = backbone is not None, steps, rate, True
 
     def build(self, schema: Schema) -> None:
         width = self.features.build(schema.shape)
@@ -61,7 +63,7 @@ class GradientAdaptation(Regressor):
         return weights
 
     def loss(self, episodes: Episodes) -> Tensor:
-        if self.meta:
+        if self.trains_on_query:
             points = episodes.query
             estimate = self.predict(self.condition(episodes.support), points.x).mean
         else:
@@ -79,6 +81,8 @@ class GradientAdaptation(Regressor):
 
 class NeuralProcess(Regressor):
     """The conditional neural process (Garnelo et al., 2018): a Gaussian decoded from an average over the support."""
+
+    trains_on_query = True
 
     def __init__(self, backbone: nn.Module | None, *, width: int) -> None:
         super().__init__()

@@ -23,6 +23,8 @@ class CircularGP(Regressor):
     constant within each of `bins` arcs, so it is normalised exactly.
     """
 
+    trains_on_query = True
+
     def __init__(
         self, backbone: nn.Module | None, gp: GaussianProcess, *, harmonics: int, components: int, bins: int
     ) -> None:

@@ -46,6 +46,7 @@ class DeepKernelGP(Regressor):
             )
         self.features, self.gp, self.scaling = Features(backbone), gp, scaling
         self.warp: Warp | None = None
+        self.trains_on_query = objective != "marginal"
         self.register_buffer("inflation", torch.ones((), dtype=torch.float64) if recalibrate else None)
         self.objective, self.summary_features, self.neighbor_features = objective, summary_features, neighbor_features
 

@@ -27,6 +27,8 @@ class Kernel(Recorded, nn.Module, ABC):
 
 def log_parameter(value: float, *shape: int) -> nn.Parameter:
     """A positive quantity, trained as its logarithm."""
+    if not value > 0:
+        raise InputError(f"a kernel's lengthscale and variance must be positive, not {value}")
     return nn.Parameter(torch.full(shape, math.log(value), dtype=torch.float64))
 
 
@@ -217,4 +219,6 @@ def build_kernel(kernel: nn.Module, features: int) -> Kernel:
 
     if not isinstance(kernel, gpytorch.kernels.Kernel):
         raise InputError(f"{type(kernel).__name__} is not a kernel of fsreg.nn.kernels or gpytorch.kernels")
-    return _FromGPyTorch(kernel)
+    adapted, probe = _FromGPyTorch(kernel), torch.zeros(1, 2, features, dtype=torch.float64)
+    adapted(probe, probe)  # a size that does not fit fails here, and not in the first step
+    return adapted

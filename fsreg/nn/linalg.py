@@ -25,15 +25,17 @@ def check_size(points: int, what: str) -> None:
 
 
 def factorize(covariance: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The Cholesky factor of `covariance`, `(tasks, n, n)`, in which padding is an independent unit Gaussian.
-
-    A failed factorisation comes out as NaN, for the training guard or the caller to catch.
-    """
+    """The Cholesky factor of `covariance`, `(tasks, n, n)`, in which padding is an independent unit Gaussian."""
     identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
     if mask is not None:
         covariance = covariance.where(mask[..., None] & mask[..., None, :], identity)
-    factor, failures = torch.linalg.cholesky_ex(covariance.addcmul(covariance.detach(), identity, value=JITTER))
-    return factor * torch.where(failures > 0, math.nan, 1.0)[..., None, None]
+    return cholesky(covariance.addcmul(covariance.detach(), identity, value=JITTER))
+
+
+def cholesky(matrices: Tensor) -> Tensor:
+    """The lower factors. A failed one is NaN, as is its gradient, for the training guard or the caller to catch."""
+    factors, failures = torch.linalg.cholesky_ex(matrices)
+    return factors * torch.where(failures > 0, math.nan, 1.0)[..., None, None]
 
 
 def whiten(factor: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -19,6 +19,9 @@ class Regressor(nn.Module, ABC):
     conditions_on_support = True
     """False for a method that only knows the data that it was trained on."""
 
+    trains_on_query = False
+    """True for a method whose loss scores the query alone."""
+
     @abstractmethod
     def build(self, schema: Schema) -> None:
         """Create the parameters whose sizes follow from the data."""

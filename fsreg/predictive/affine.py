@@ -13,6 +13,13 @@ class Affine(Predictive):
         self.base, self.shift, self.scale = base, shift, torch.as_tensor(scale, dtype=torch.float64)
         self.has_density, self.has_joint = base.has_density, base.has_joint
 
+    def flattened(self) -> "Affine":
+        """The same law, as one map of a base that is not itself affine."""
+        if not isinstance(self.base, Affine):
+            return self
+        inner = self.base.flattened()
+        return Affine(inner.base, self.shift + self.scale * inner.shift, self.scale * inner.scale)
+
     def _forward(self, y: Tensor) -> Tensor:
         return self.shift + self.scale * y.double()
 

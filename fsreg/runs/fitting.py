@@ -58,7 +58,9 @@ def fit(
         given = {"seed_everything": seed, "restarts": restarts, "patience": patience, "trainer": trainer}
         config = _describe_run(model, data) | json.loads(json.dumps(given, default=lambda value: type(value).__name__))
     job = Job(trainer, config, wandb or Dashboard())
-    folder = RunFolder(Path(run_dir)) if run_dir else RunFolder.new(config["name"])
+    folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(config["name"])
+    if model.is_built and not folder.last.exists():
+        raise InputError("this model is already trained, and would not start afresh: make a new one for each run")
     folds = data.folds()
     folds[0].schema  # noqa: B018  (bad data is refused before a folder is made or a process started)
     with quiet_lightning():

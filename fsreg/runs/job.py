@@ -2,15 +2,11 @@
 
 import copy
 import logging
-import os
-import secrets
-import shutil
-import subprocess
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -28,7 +24,7 @@ from fsreg.callbacks.geometry import PlotGeometry, PlotMaps
 from fsreg.errors import InputError
 from fsreg.models.base import check_precision
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile
+from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile, dashboard_id, git_commit
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "max_steps": 1000,
@@ -63,6 +59,10 @@ class Job:
             )
         if options.get("gradient_clip_algorithm", "norm") != "norm" or options.get("enable_checkpointing") is False:
             raise InputError("fsreg always writes checkpoints, and clips gradients by their norm only")
+        if options["log_every_n_steps"] < 1:
+            raise InputError("trainer.log_every_n_steps must be at least 1")
+        if "limit_val_batches" in options or "limit_test_batches" in options:
+            raise InputError("set the size of an evaluation by data.validation_tasks and data.test_tasks")
         if any(name in str(options.get("strategy")) for name in ("spawn", "fork", "notebook")):
             raise InputError("for several devices, use --trainer.strategy ddp in a script")
         if options.get("accelerator", "auto") == "auto":  # Apple's GPUs have no float64
@@ -86,6 +86,7 @@ class Job:
             "logger": loggers,
             "callbacks": callbacks,
             "plugins": plugins,
+            "inference_mode": False,  # MAML takes gradients when it is scored
             "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
             "default_root_dir": folder and folder.path,
         }
@@ -132,7 +133,7 @@ class Job:
         title = f"{self.config['name']} ({folder.path.name})"
         config = self.config | facts | {"commit": git_commit()}
         dashboard = DashboardLogger(
-            self.dashboard, folder.path, identifier=_dashboard_id(folder), title=title, config=config
+            self.dashboard, folder.path, identifier=dashboard_id(folder), title=title, config=config
         )
         dashboard.start()
         failed = True
@@ -141,15 +142,6 @@ class Job:
             failed = False
         finally:
             dashboard.close(failed=failed)
-
-
-def _dashboard_id(folder: RunFolder) -> str:
-    """A resumed run's own, or the one that a sweep agent chose, or a new one."""
-    for earlier in folder.path.glob("wandb/*run-*/run-*.wandb"):
-        return earlier.stem.removeprefix("run-")
-    if folder.config.exists() and "WANDB_RUN_ID" in os.environ:
-        return os.environ["WANDB_RUN_ID"]
-    return secrets.token_hex(6)
 
 
 def _lock(folder: RunFolder, stack: ExitStack) -> bool:
@@ -165,15 +157,6 @@ def _lock(folder: RunFolder, stack: ExitStack) -> bool:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
-
-
-@cache
-def git_commit() -> str | None:
-    """The commit of the checkout that the job runs in, marked if it has changes."""
-    if shutil.which("git") is None:
-        return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
 
 
 @contextmanager

@@ -5,9 +5,13 @@ import io
 import logging
 import netrc
 import os
+import secrets
+import shutil
+import subprocess
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -16,6 +20,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from fsreg.files import replace_text
+from fsreg.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -142,3 +147,21 @@ def _is_logged_in() -> bool:
         if host in netrc.netrc(os.environ.get("NETRC")).hosts:
             return True
     return bool(os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
+
+
+def dashboard_id(folder: RunFolder) -> str:
+    """A resumed run's own, or the one that a sweep agent chose, or a new one."""
+    for earlier in folder.path.glob("wandb/*run-*/run-*.wandb"):
+        return earlier.stem.removeprefix("run-")
+    if folder.config.exists() and "WANDB_RUN_ID" in os.environ:
+        return os.environ["WANDB_RUN_ID"]
+    return secrets.token_hex(6)
+
+
+@cache
+def git_commit() -> str | None:
+    """The commit of the checkout that the job runs in, marked if it has changes."""
+    if shutil.which("git") is None:
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from lightning.pytorch.loggers import Logger
 
+from fsreg.callbacks.signals import AbandonOnSignal
 from fsreg.datamodules.base import EpisodicData
 from fsreg.files import replace_text
 from fsreg.metrics import TaskScores, estimate
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.job import Job, git_commit
+from fsreg.runs.job import Job
+from fsreg.runs.loggers import git_commit
 from fsreg.runs.tables import as_csv
 
 
@@ -18,7 +20,7 @@ def score(
     job: Job, folder: RunFolder, loggers: list[Logger], model: Model, data: EpisodicData, stage: str = "test"
 ) -> dict[str, Any]:
     """Run `stage`, which is `test` or `validate`, and return the contents of `results.json`."""
-    trainer = job.trainer(folder, loggers, [])
+    trainer = job.trainer(folder, loggers, [AbandonOnSignal()])
     getattr(trainer, stage)(model, datamodule=data, verbose=False)
     job.on_rank_zero(lambda: _publish_tasks(folder, loggers, model))
     return {

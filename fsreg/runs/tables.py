@@ -24,7 +24,7 @@ def with_error(mean: float, error: float | None) -> str:
     if not error or not math.isfinite(mean + error):
         return f"{mean:.4g}"
     decimals = 1 - math.floor(math.log10(error))
-    return f"{mean:.{decimals}f} ± {error:.{decimals}f}" if 0 <= decimals <= 6 else f"{mean:.3g} ± {error:.2g}"
+    return f"{mean:.{decimals}f} ± {error:.{decimals}f}" if 0 <= decimals <= 7 else f"{mean:.3g} ± {error:.2g}"
 
 
 def results_table(results: dict[str, Any]) -> str:

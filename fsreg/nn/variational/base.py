@@ -12,6 +12,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.nn.features import Features
 from fsreg.nn.gp import MIN_NOISE_VARIANCE
 from fsreg.nn.regressor import Posterior, Regressor
+from fsreg.nn.variational.layer import JITTER
 from fsreg.nn.variational.maps import LatentMap
 from fsreg.nn.variational.starts import check_positive, count_inducing, softplus_parameter
 from fsreg.nn.warps import ODEWarp, Warp
@@ -128,4 +129,5 @@ class LatentGP(Regressor):
         return law if self.warp is None else Warped(law, self.warp, features)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
-        return {"noise": self.noise.detach().sqrt(), **({} if self.warp is None else self.warp.diagnostics())}
+        warp = {} if self.warp is None else self.warp.diagnostics()
+        return {"noise": self.noise.detach().sqrt(), "jitter": JITTER, **warp}

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsreg.episodes import Points
-from fsreg.nn.linalg import LOG_2PI
+from fsreg.nn.linalg import LOG_2PI, cholesky
 from fsreg.nn.regressor import Posterior
 from fsreg.nn.variational.base import POINTS_AT_ONCE, LatentGP
-from fsreg.nn.variational.layer import JITTER, cholesky, identity_like
+from fsreg.nn.variational.layer import JITTER, identity_like
 from fsreg.nn.variational.psi import Latent, psi1, psi2_inner, psi2_sum
 from fsreg.nn.variational.starts import k_means, softplus_parameter
 

@@ -1,6 +1,5 @@
 """The sparse variational GP layer."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,15 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsreg.nn.kernels import Kernel
+from fsreg.nn.linalg import cholesky
 from fsreg.nn.variational.starts import k_means, softplus_parameter
 
 JITTER = 1e-6
-
-
-def cholesky(matrices: Tensor) -> Tensor:
-    """The lower factors. A failed one comes out as NaN, for the training guard or the caller to catch."""
-    factors, failures = torch.linalg.cholesky_ex(matrices)
-    return factors.masked_fill(failures.bool()[..., None, None], math.nan)
 
 
 def identity_like(matrices: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torchdiffeq import odeint
 
-from fsreg.errors import TrainingError
+from fsreg.errors import InputError, TrainingError
 from fsreg.nn.warps.base import Warp
 
 DURATION = 0.5
@@ -113,6 +113,8 @@ class ODEWarp(Warp):
         compile: bool = False,
     ) -> None:
         super().__init__(conditional)
+        if min(blocks, width, max_steps) < 1 or not min(tolerance, loss_tolerance) > 0:
+            raise InputError("an ODE warp's blocks, width, max_steps and tolerances must be positive")
         self.blocks, self.width, self.max_steps = blocks, width, max_steps
         self.tolerance, self.loss_tolerance = tolerance, loss_tolerance
         self.steps, self.error = 1, 0.0

@@ -2,6 +2,7 @@ import torch
 from torch import Tensor, nn
 from zuko.transforms import MonotonicRQSTransform
 
+from fsreg.errors import InputError
 from fsreg.nn.warps.base import Warp
 
 
@@ -23,6 +24,8 @@ class SplineWarp(Warp):
         self, *, bins: int = 8, layers: int = 1, conditional: bool = True, width: int = 64, bound: float = 5.0
     ) -> None:
         super().__init__(conditional)
+        if min(bins, layers, width) < 1 or not bound > 0:
+            raise InputError("a spline's bins, layers, width and bound must be positive")
         self.bins, self.layers, self.width, self.bound = bins, layers, width, bound
 
     def build(self, features: int) -> None:
