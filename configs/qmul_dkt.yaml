@@ -2,15 +2,11 @@ extends: data/qmul_augmented
 model:
   class_path: fsreg.DKT
   init_args:
-    backbone:
-      class_path: fsreg.nn.backbones.ConvNet
-      init_args:
-        channels: [16, 32, 64]
-        depth: 2
+    backbone: fsreg.nn.backbones.ConvNet
+    neighbor_features: 8
     objective: predictive
     mean: linear
     noise: learned
-    lr: 0.002
     gp_lr: 0.01
     weight_decay: 0.05
 trainer:

@@ -2,7 +2,9 @@ extends: data/qmul
 data:
   init_args:
     size: 48
-    query: 14
+    support: 9
+    min_support: 3
+    query: 10
     tasks_per_step: 4
     augmentation:
       shift: 0.08
