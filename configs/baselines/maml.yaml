@@ -1,8 +1,12 @@
 model:
   class_path: fsreg.MAML
   init_args:
-    inner_lr: 0.03
-    lr: 0.01
+    head:
+      class_path: fsreg.nn.backbones.MLP
+      init_args:
+        widths: [64, 64, 64]
+    inner_lr: 0.05
+    lr: 0.005
 trainer:
   max_steps: 8000
   gradient_clip_val: 1.0
