@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs
-CPU_BLOCK = 2**16  # entries that stay in a core's cache
+CPU_BLOCK = 2**18  # entries: few enough to stay in the cache, and enough for several threads to share
 ACCELERATOR_BLOCK = 2**24
 KEPT_ENTRIES = 2**23
 
