@@ -19,7 +19,8 @@ from tests.helpers import QUICK, ROOT, TRAIN, logged, run_process, weights
 BARE = [*QUICK, "--trainer.accelerator=cpu", "--trainer.logger=false"]
 SHARED = ["--trainer.max_steps=6", "--data.tasks_per_step=4", "--data.test_tasks=7", "--data.validation_tasks=1"]
 RANK_CASES = {
-    "dkt": ["--config=paper/sines_dkt"],
+    # Behind an RBF kernel a ReLU's bias can have a gradient of pure rounding error, which Adam turns into a full step.
+    "dkt": ["--config=paper/sines_dkt", "--model.backbone.activation=tanh"],
     "nggp": ["--config=paper/sines_nggp", "--model.warp.loss_tolerance=1e-4", "--model.warp.width=8"],
     "tdgp": ["--config=sines_tdgp", "--restarts=1"],
     "poisoned": ["--config=sines_nggp", "--data=tests.cluster_job.OneBadTask"],

@@ -20,7 +20,7 @@ def configs_for(name):
     if stem in ("convolutional", "meta_regularized"):
         return ["data/qmul", "baselines/maml", name]
     if folder == "data":
-        return [name, "baselines/support_mean"]
+        return [name, "baselines/gp"]
     if folder == "baselines":
         return ["data/sines", name]
     return ["paper/sines_nggp", name] if folder in ("kernels", "hardware") else [name]

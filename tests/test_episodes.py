@@ -131,11 +131,11 @@ def test_qmul_splits_share_no_person(narrow, monkeypatch):
     from fsreg.datamodules.qmul import TEST_PEOPLE, VALIDATION_PEOPLE
 
     names = [*TEST_PEOPLE, *VALIDATION_PEOPLE, "A", "B", "C"]
-    faces = {name: np.full((7, 19, 4, 4), number, np.uint8) for number, name in enumerate(names)}
+    faces = {name: np.full((7, 19, 6, 6), number, np.uint8) for number, name in enumerate(names)}
     for person in faces.values():
         person[..., 1, 1] = np.arange(19)
     monkeypatch.setattr("fsreg.datamodules.qmul.read_qmul", lambda *args, **kwargs: faces)
-    data = QMUL(size=4, narrow=narrow)
+    data = QMUL(size=6, narrow=narrow)
     seen = owners(data)
     assert (seen["heldout"], seen["validation"], seen["train"]) == ({0, 1, 2, 3, 4}, {5, 6}, {7, 8, 9})
     widest = {name: max(points.x[..., 0, 1, 1].max() for points in some) for name, some in drawn(data).items()}
@@ -148,7 +148,7 @@ def test_qmul_splits_share_no_person(narrow, monkeypatch):
 def test_pose_splits_share_no_object(monkeypatch):
     from fsreg.datamodules.sources.pose import PoseData, Views
 
-    images, turns = np.arange(12, dtype=np.uint8).repeat(40 * 16).reshape(12, 40, 4, 4), torch.rand(12, 40).numpy()
+    images, turns = np.arange(12, dtype=np.uint8).repeat(40 * 36).reshape(12, 40, 6, 6), torch.rand(12, 40).numpy()
     pose = PoseData(Views(images[:9], turns[:9]), Views(images[9:], turns[9:]), "numbered", procedural=False)
     monkeypatch.setattr("fsreg.datamodules.pose.read_pose", lambda *args, **kwargs: pose)
     data = Pose(validation_objects=3)

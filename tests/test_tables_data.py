@@ -127,7 +127,9 @@ def test_predictions_follow_the_target_s_units_from_1e_minus_9_to_1e9(tmp_path, 
         data = Table.from_frame(scaled, task_column="task", validation_tasks=4, test_tasks=4)
         fsreg.fit(model, data, max_steps=5, run_dir=tmp_path / str(scale), logger=False, enable_progress_bar=False)
         support = scaled[scaled["task"] == 5]
-        medians.append((model.predict(support, support["y"], scaled.tail(5)).median - shift) / scale)
+        medians.append(
+            (model.predict(support, support["y"], scaled.tail(5).drop(columns="task")).median - shift) / scale
+        )
     torch.testing.assert_close(torch.stack(medians[1:]), medians[0].expand(2, -1), rtol=1e-3, atol=0)
 
 

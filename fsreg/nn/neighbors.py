@@ -9,6 +9,7 @@ from fsreg.episodes import Points
 from fsreg.nn.backbones import MLP
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.kernels import RBF
+from fsreg.nn.precision import full_float32
 from fsreg.nn.regressor import Posterior
 
 _HARMONICS = 4
@@ -53,4 +54,5 @@ class NeighborFeatures(nn.Module):
 
     def _decode(self, mean: Tensor, variance: Tensor) -> Tensor:
         inputs = torch.cat([mean, variance.sqrt()[..., None]], -1).float()
-        return self.decoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        with full_float32(inputs.device):  # these features carry the target, which half precision would round
+            return self.decoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
