@@ -21,7 +21,7 @@ from fsreg.cli.training import Settings
 from fsreg.datamodules.base import EpisodicData
 from fsreg.episodes import Episodes
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.job import quiet_lightning
+from fsreg.runs.quiet import quiet_lightning
 from fsreg.schema import Standardizer
 
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]

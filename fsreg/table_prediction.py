@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import torch
+from lightning import Fabric
 from torch import Tensor
 
 from fsreg.episodes import Points
@@ -17,6 +19,7 @@ from fsreg.inputs.table import ImageColumn, TableColumns
 from fsreg.models.predictor import Predictor
 from fsreg.nn.linalg import MAX_POINTS
 from fsreg.prediction import Adapted
+from fsreg.predictive import Predictive
 from fsreg.tables.columns import Column, Columns
 from fsreg.tables.names import find_column, listing, locate, quote_cell
 from fsreg.tables.rows import LabelledRows, loose_ids, task_ids
@@ -41,14 +44,17 @@ def table_encoder(encoder: Encoder, spelling: Spelling) -> TableColumns | ImageC
 class TablePredictor:
     """Predicts each query row from the support rows of its own task.
 
+    Every rank of `fabric` reads the same tables, predicts its share of the rows, and gets all the answers.
+
     Attributes:
         unsupported: How many query rows so far belonged to a task with no support.
     """
 
     def __init__(
-        self, model: Predictor, encoder: Encoder, support: LabelledRows | None, task_column: str | None
+        self, model: Predictor, encoder: Encoder, support: LabelledRows | None, task_column: str | None, fabric: Fabric
     ) -> None:
-        self.model, self.encoder, self.task_column, self.unsupported = model, encoder, task_column, 0
+        self.model, self.encoder, self.task_column = model.to(fabric.device), encoder, task_column
+        self.fabric, self.unsupported = fabric, 0
         self._adapt = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
         self.names, self.sizes = pd.Index([], dtype=str), np.zeros(1, int)
         if support is not None and len(support.y):
@@ -62,20 +68,15 @@ class TablePredictor:
     def predict(self, query: pd.DataFrame) -> pd.DataFrame:
         """The `SUMMARIES` of each row; only the mean and median if the model gives no uncertainty."""
         task, x = self._tasks(query), self.encoder.encode(query)
-        order = torch.from_numpy(np.argsort(task, kind="stable"))
-        tasks, counts = np.unique(task, return_counts=True)
-        starts = counts.cumsum() - counts
-        summaries: dict[str, Tensor] = {}
-        for batch in self._batches(tasks, counts):
-            adapted = self._adapt(tuple(tasks[batch].tolist()))
-            for slots in torch.arange(counts[batch].max()).split(max(1, _POINTS_AT_ONCE // len(batch))):
-                real = slots < torch.from_numpy(counts[batch, None])
-                rows = order[torch.from_numpy(starts[batch, None]) + slots * real]
-                for name, values in _summarize(adapted, x[rows]).items():
-                    if name not in summaries:
-                        summaries[name] = torch.empty(len(query), dtype=torch.float64)
-                    summaries[name][rows[real]] = values[real]
-        result = pd.DataFrame({name: values.numpy() for name, values in summaries.items()}, index=query.index)
+        summaries, densities = torch.zeros(len(query), len(SUMMARIES), dtype=torch.float64), 0
+        with torch.no_grad(), self.fabric.autocast():
+            for tasks, rows, real in islice(self._pieces(task), self.fabric.global_rank, None, self.fabric.world_size):
+                law = self._adapt(tasks).law(x[rows].to(self.fabric.device))
+                summaries[rows[real]] = _summarize(law).cpu()[real]
+                densities += law.has_density
+        summaries, densities = self.fabric.all_reduce((summaries, densities), reduce_op="sum")
+        result = pd.DataFrame(summaries.cpu().numpy(), index=query.index, columns=SUMMARIES)
+        result = result if densities else result[["mean", "median"]]
         if (failed := ~np.isfinite(result.to_numpy(float)).all(1)).any():
             raise InputError(
                 f"{locate(query.iloc[:, 0], failed)}: this row has no finite prediction. "
@@ -99,6 +100,16 @@ class TablePredictor:
                 )
         self.unsupported += int((task < 0).sum())
         return task
+
+    def _pieces(self, task: np.ndarray) -> Iterator[tuple[tuple[int, ...], Tensor, Tensor]]:
+        """Some tasks, some of their rows `(tasks, points)`, and which of those are not padding."""
+        order = torch.from_numpy(np.argsort(task, kind="stable"))
+        tasks, counts = np.unique(task, return_counts=True)
+        starts = counts.cumsum() - counts
+        for batch in self._batches(tasks, counts):
+            for slots in torch.arange(counts[batch].max()).split(max(1, _POINTS_AT_ONCE // len(batch))):
+                real = slots < torch.from_numpy(counts[batch, None])
+                yield tuple(tasks[batch].tolist()), order[torch.from_numpy(starts[batch, None]) + slots * real], real
 
     def _batches(self, tasks: np.ndarray, counts: np.ndarray) -> Iterator[np.ndarray]:
         """Positions in `tasks` whose supports and queries are of like sizes, so that little is padding."""
@@ -124,10 +135,10 @@ class TablePredictor:
             raise InputError(f"Task {self.names[tasks[int(sizes.argmax())]]!r}: {error}") from error
 
 
-@torch.no_grad()
-def _summarize(adapted: Adapted, x: Tensor) -> dict[str, Tensor]:
-    law = adapted.law(x)
+def _summarize(law: Predictive) -> Tensor:
+    """`(tasks, points, summaries)`. A point estimate has no spread."""
+    mean = law.mean
     if not law.has_density:
-        return {"mean": law.mean, "median": law.median}
-    quantiles = law.quantile(torch.tensor([0.5, 0.05, 0.95], dtype=torch.float64)[:, None, None])
-    return dict(zip(SUMMARIES, [law.mean, law.std, *quantiles], strict=True))
+        return torch.stack([mean, torch.zeros_like(mean), mean, mean, mean], -1)
+    quantiles = law.quantile(mean.new_tensor([0.5, 0.05, 0.95])[:, None, None])
+    return torch.stack([mean, law.std, *quantiles], -1)

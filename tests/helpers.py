@@ -8,7 +8,7 @@ from lightning import Trainer
 
 from fsreg.checkpoint import read_checkpoint
 from fsreg.inputs import Vectors
-from fsreg.runs.job import quiet_lightning
+from fsreg.runs.quiet import quiet_lightning
 from fsreg.schema import Schema
 
 ROOT = Path(__file__).parents[1]

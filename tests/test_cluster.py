@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+import numpy as np
+import pandas as pd
 import pytest
 from torch.testing import assert_close
 
@@ -24,13 +26,28 @@ RANK_CASES = {
     "nggp": ["--config=paper/sines_nggp", "--model.warp.loss_tolerance=1e-4", "--model.warp.width=8"],
     "tdgp": ["--config=sines_tdgp", "--restarts=1"],
     "poisoned": ["--config=sines_nggp", "--data=tests.cluster_job.OneBadTask"],
+    "maml": ["--config=data/sines", "--config=baselines/maml"],
     "folds": ["--config=gebco_dkt", "--data.folds=2", "--data.support=20"],
 }
+PREDICT_CASES = ["dkt", "nggp", "tdgp", "maml"]
 JOB = [sys.executable, "-m", "tests.cluster_job"]
 
 
 def command(folder, *arguments):
     return ["fit", *arguments, *BARE, f"--run_dir={folder}"]
+
+
+def write_tables(root):
+    """Tasks of unlike sizes, which are predicted in separate pieces. The last has no support."""
+    for name, sizes in {"support": [2, 9, 40, 0], "query": [30, 1, 7, 3]}.items():
+        x = np.random.default_rng(len(name)).uniform(-5, 5, sum(sizes)).round(4)
+        frame = pd.DataFrame({"task": np.repeat(list("abcd"), sizes), "x": x, "y": np.sin(x)})
+        frame.sample(frac=1, random_state=0).to_csv(root / f"{name}.csv", index=False)
+
+
+def predict(root, case, output):
+    tables = [f"--{name}={root / name}.csv" for name in ("support", "query")]
+    return ["predict", f"--ckpt_path={RunFolder(root / case).best}", *tables, f"--output={root / case / output}.csv"]
 
 
 @contextmanager
@@ -67,7 +84,7 @@ def means(folder):
 
 @pytest.fixture(scope="module")
 def two_nodes(tmp_path_factory):
-    """Every case, trained by two torchrun nodes on localhost."""
+    """Every case, trained and then used for predictions by two torchrun nodes on localhost."""
     root = tmp_path_factory.mktemp("nodes")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -75,6 +92,8 @@ def two_nodes(tmp_path_factory):
     commands = [
         " ".join([*command(root / name, *case), *SHARED, "--trainer.num_nodes=2"]) for name, case in RANK_CASES.items()
     ]
+    write_tables(root)
+    commands += [" ".join([*predict(root, case, "two"), "--trainer.num_nodes=2"]) for case in PREDICT_CASES]
     torchrun = [
         sys.executable,
         "-m",
@@ -101,6 +120,19 @@ def test_two_ranks_train_and_score_as_one_does(case, two_nodes, tmp_path, no_fig
         for column in ("val/loss", "train/loss", "train/gradient_norm", "train/skipped_steps"):
             assert logged(two_nodes / case, column) == pytest.approx(logged(tmp_path, column), rel=1e-3, abs=1e-4)
         assert logged(two_nodes / case, "train/skipped_steps") == {6: case == "poisoned"}
+
+
+@pytest.mark.parametrize("case", PREDICT_CASES)
+def test_two_nodes_predict_as_one_does(case, two_nodes):
+    run(predict(two_nodes, case, "one"))
+    pd.testing.assert_frame_equal(*(pd.read_csv(two_nodes / case / f"{name}.csv") for name in ("one", "two")))
+
+
+def test_predict_starts_its_own_ranks_in_mixed_precision(two_nodes):
+    run(predict(two_nodes, "nggp", "exact"))
+    run_process(*TRAIN, *predict(two_nodes, "nggp", "mixed"), "--trainer.devices=2", "--trainer.precision=bf16-mixed")
+    exact, mixed = (pd.read_csv(two_nodes / "nggp" / f"{name}.csv")["q95"] for name in ("exact", "mixed"))
+    assert 0 < (exact - mixed).abs().max() < 0.1
 
 
 LONG = [

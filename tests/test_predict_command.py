@@ -138,3 +138,23 @@ def test_the_plot_names_its_tasks_and_axes(predict, tmp_path):
     predict(f"--plot={tmp_path}/plot.svg", "--plot_column=Day")
     drawing = (tmp_path / "plot.svg").read_text()
     assert all(f"<!-- {label} -->" in drawing for label in [*TASKS, "day", "y", "support", "90% interval"])
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--trainer.devices=0", "device"),
+        ("--trainer.num_nodes=0", "num_nodes"),
+        ("--trainer.precision=8", "precision"),
+    ],
+)
+def test_impossible_hardware_is_named(predict, flag, cause):
+    with pytest.raises(InputError, match=cause):
+        predict(flag)
+
+
+def test_one_process_ignores_the_slurm_allocation_around_it(predict, monkeypatch):
+    expected = predict()
+    for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    pd.testing.assert_frame_equal(predict(), expected)

@@ -3,6 +3,7 @@
 import logging
 import math
 from argparse import ArgumentParser, Namespace
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +48,10 @@ def parse(argv: list[str]) -> Namespace:
     add("--date_order", choices=get_args(DateOrder), help="how to read 01/02/2024, if the table does not show it")
     add("--plot", type=_path, help="also draw the first tasks in this .png, .pdf or .svg file")
     add("--plot_column", help="the plot's horizontal axis; by default the input that the median follows most")
+    add("--trainer.accelerator", dest="accelerator", choices=("cpu", "cuda"), default="cpu", help="by default, cpu")
+    add("--trainer.devices", dest="devices", type=int, default=1, help="devices a node that share the rows; -1 for all")
+    add("--trainer.num_nodes", dest="num_nodes", type=int, default=1, help="nodes, as started by torchrun or srun")
+    add("--trainer.precision", dest="precision", default="32-true", help="32-true, bf16-mixed or 16-mixed")
     options = parser.parse_args(argv)
     inputs = [path for path in (options.ckpt_path, options.support, options.query) if path]
     for output, suffixes in [(options.output, (".csv",)), (options.plot, _PICTURES)]:
@@ -61,6 +66,7 @@ def main(argv: list[str]) -> None:
     options = parse(argv)
     # Imported late, so that --help and a mistyped path answer at once.
     from fsreg.checkpoint import load
+    from fsreg.runs.devices import launch_fabric
     from fsreg.table_prediction import SUMMARIES, TablePredictor, table_encoder
 
     model = load(options.ckpt_path)
@@ -69,14 +75,15 @@ def main(argv: list[str]) -> None:
     spelling = replace(getattr(trained, "spelling", Spelling()), **given)
     encoder, target = table_encoder(model.schema.encoder, spelling), options.target or model.schema.target
     support, task_column = _read_support(options, model, target, spelling)
-    predictor = TablePredictor(model, encoder, support, task_column)
+    fabric = launch_fabric(options.accelerator, options.devices, options.num_nodes, options.precision)
+    predictor = TablePredictor(model, encoder, support, task_column, fabric)
 
     def predicted() -> Iterator[pd.DataFrame]:
         for position, query in enumerate(_query_blocks(options.query, task_column, math.prod(model.schema.shape))):
             if taken := [options.prefix + name for name in SUMMARIES if options.prefix + name in query.columns]:
                 raise InputError(f"{options.query} already has the columns {listing(taken)}. Set --prefix predicted_.")
             summaries = predictor.predict(query)
-            if options.plot and position == 0:
+            if options.plot and position == 0 and fabric.is_global_zero:
                 from fsreg.tables.plot import plot_predictions
 
                 columns = getattr(encoder, "columns", None)
@@ -89,6 +96,9 @@ def main(argv: list[str]) -> None:
                 plot_predictions(query, summaries, support, options.plot, **drawn)
             yield query.assign(**{options.prefix + name: summaries[name].to_numpy() for name in summaries})
 
+    if not fabric.is_global_zero:
+        deque(predicted(), maxlen=0)
+        return
     rows = write_csv(predicted(), options.output)
     if predictor.unsupported and model.posterior is None:
         log.warning("Rows whose task has no support got the prior: %s.", f"{predictor.unsupported:,}")

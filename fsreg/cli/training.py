@@ -22,8 +22,9 @@ from fsreg.errors import InputError
 from fsreg.models.base import Model
 from fsreg.runs.fitting import fit
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.job import TRAINER_DEFAULTS, Job, quiet_lightning
+from fsreg.runs.job import TRAINER_DEFAULTS, Job
 from fsreg.runs.loggers import Dashboard
+from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import score
 from fsreg.runs.tables import results_table
 

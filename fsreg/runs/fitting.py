@@ -23,8 +23,9 @@ from fsreg.errors import InputError, TrainingError
 from fsreg.files import replacing
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.job import Job, quiet_lightning
+from fsreg.runs.job import Job
 from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile
+from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import pool_folds, score
 
 log = logging.getLogger(__name__)

@@ -1,8 +1,6 @@
 """What all the Trainers of one command share: their options, their processes and their loggers."""
 
 import copy
-import logging
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,7 +14,6 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from fsreg.callbacks.checkpoints import AtomicCheckpointIO
 from fsreg.callbacks.figures import PlotPredictions
@@ -157,19 +154,3 @@ def _lock(folder: RunFolder, stack: ExitStack) -> bool:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's banners, and its advice on data loaders and epochs, which does not apply to episodes."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings(action="ignore", category=PossibleUserWarning):
-        warnings.filterwarnings("ignore", ".*(LeafSpec|Be aware that when using `ckpt_path`)")
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
