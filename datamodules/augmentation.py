@@ -17,6 +17,7 @@ class Augmentation:
         zoom: The largest change of each axis' scale, as a logarithm.
         rotation: The largest rotation, in degrees.
         contrast: The largest change of gain and of gamma, as a logarithm.
+        erase: The side of a grey square that covers a random part of each image, as a fraction of the image's side.
         mirror: Whether to flip half of the tasks left to right, which negates a circular target.
         turn: The share of tasks whose circular target gets a random offset. Only the support then tells where
             zero is, so the model cannot memorise it.
@@ -31,6 +32,7 @@ class Augmentation:
     mirror: bool = False
     turn: float = 0.0
     per_image: float = 0.5
+    erase: float | None = None
 
     def __call__(
         self, points: Points, period: float | None, generator: Generator, *, tasks: int, share: slice
@@ -41,6 +43,9 @@ class Augmentation:
         shared = noise[:, :1]
         flip = torch.where((shared[..., 0] < 0) & self.mirror, -1, 1)
         x = self._change_images(points.x, flip, shared[..., 3:].lerp(noise[:, 1:, 3:], self.per_image))
+        if self.erase:
+            squares = torch.rand(tasks, points.size, 3, generator=generator)[share]
+            x = _cover(x, squares.to(x.device, non_blocking=True), self.erase)
         if period is None:
             return replace(points, x=x)
         offset = period * shared[..., 1] * (shared[..., 2].abs() < self.turn)
@@ -60,3 +65,12 @@ class Augmentation:
             pictures.div_(255).clamp_(min=1e-3).log_().mul_((self.contrast * gamma).exp().reshape(-1, 1, 1, 1))
             pictures.add_(self.contrast * gain.reshape(-1, 1, 1, 1)).exp_().mul_(255)
         return pictures.unflatten(0, images.shape[:2])
+
+
+def _cover(images: Tensor, squares: Tensor, side: float) -> Tensor:
+    """Paint a square on each image. `squares` holds its row, column and shade, each from 0 to 1."""
+    row, column, shade = squares[..., None, None, None].unbind(2)
+    rows, columns = (torch.linspace(0, 1, size, device=images.device) for size in images.shape[-2:])
+    return torch.where(
+        ((rows[:, None] - row).abs() < side / 2) & ((columns - column).abs() < side / 2), 255 * shade, images
+    )

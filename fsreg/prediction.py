@@ -26,8 +26,9 @@ class Prediction:
         self.law, self.shape, self.dtype, self.device = law, shape, dtype, device
 
     def _evaluate(self, function: Callable[[], Tensor]) -> Tensor:
-        with torch.no_grad():
-            values = function().to(self.dtype)
+        with torch.inference_mode():
+            values = function()
+        values = values.to(self.dtype, copy=True)  # an ordinary tensor, which users may change in place
         return values.squeeze(-2) if len(self.shape) == 1 else values
 
     def _argument(self, values: Any, name: str) -> Tensor:
@@ -35,8 +36,8 @@ class Prediction:
         if values.isnan().any():
             raise InputError(f"{name} holds NaN")
         try:
-            values = values.expand(torch.broadcast_shapes(values.shape, self.shape))
-        except RuntimeError as error:
+            values = values.expand(np.broadcast_shapes(values.shape, self.shape))
+        except ValueError as error:
             shapes = f"{name} has shape {tuple(values.shape)} and the prediction {tuple(self.shape)}"
             raise InputError(f"{shapes}: the query points are the last dimension") from error
         values = values.to(self.device, torch.float64)

@@ -40,7 +40,9 @@ def test_windows_avoid_gaps():
 
 
 def test_ranks_share_a_steps_batch_with_all_its_noise(fake_data):
-    data = QMUL(fake_data / "qmul", size=16, min_support=1, augmentation=Augmentation(shift=0.1, mirror=True))
+    data = QMUL(
+        fake_data / "qmul", size=16, min_support=1, augmentation=Augmentation(shift=0.1, mirror=True, erase=0.3)
+    )
     whole, halves = data.training_batch(7), [data.training_batch(7, rank, 2) for rank in range(2)]
     for name in ("x", "y", "mask", "dither"):
         assert_close(torch.cat([getattr(half.support, name) for half in halves]), getattr(whole.support, name))
@@ -80,6 +82,17 @@ def test_mirroring_negates_a_circular_target(fake_data):
     assert 0 < flipped.sum() < len(flipped)
     assert_close(mirrored.y[flipped], 10 - plain.y[flipped])
     assert_close(mirrored.x, plain.x.flip(-1).where(flipped.view(-1, 1, 1, 1, 1), plain.x).float(), rtol=0, atol=0.01)
+
+
+def test_erasing_paints_one_square_of_one_shade_on_each_image(fake_data):
+    plain, erased = (
+        QMUL(fake_data / "qmul", size=21, augmentation=Augmentation(erase=side)).training_batch(0).query.x.flatten(0, 2)
+        for side in (None, 0.4)
+    )
+    for image, changed in zip(erased, erased != plain, strict=True):
+        height, width = changed.any(1).sum(), changed.any(0).sum()
+        assert 4 <= min(height, width) <= max(height, width) <= 8 and changed.sum() == height * width
+        assert len(image[changed].unique()) == 1
 
 
 def test_a_discrete_target_is_dequantised_by_one_step(fake_data):

@@ -50,6 +50,12 @@ class Model(Evaluator):
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets it fifty times a step, and torch's checks are slow
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def setup(self, stage: str) -> None:
         check_precision(self.trainer.precision)
         if stage == "fit" and self.trainer.max_steps < 1:

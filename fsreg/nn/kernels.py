@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from fsreg.blueprint import Recorded
 from fsreg.errors import InputError
 
+_WIDE = 128
+
 
 class Kernel(Recorded, nn.Module, ABC):
     """k(a, b) on float64 inputs `(..., n, features)` and `(..., m, features)`, giving `(..., n, m)`."""
@@ -30,6 +32,12 @@ def log_parameter(value: float, *shape: int) -> nn.Parameter:
     if not value > 0:
         raise InputError(f"a kernel's lengthscale and variance must be positive, not {value}")
     return nn.Parameter(torch.full(shape, math.log(value), dtype=torch.float64))
+
+
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    """torch takes the quick way, by a matrix product, for many points. It pays for many features too."""
+    is_wide = a.shape[-1] > _WIDE
+    return torch.cdist(a, b, compute_mode="use_mm_for_euclid_dist" + ("" if is_wide else "_if_necessary"))
 
 
 class Stationary(Kernel):
@@ -54,8 +62,12 @@ class Stationary(Kernel):
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         lengthscale = self.log_lengthscale.exp()
-        scaled = a / lengthscale
-        return self.log_variance.exp() * self.profile(torch.cdist(scaled, scaled if b is a else b / lengthscale))
+        if self.ard:
+            scaled = a / lengthscale
+            distance = _distance(scaled, scaled if b is a else b / lengthscale)
+        else:
+            distance = _distance(a, b) / lengthscale
+        return self.log_variance.exp() * self.profile(distance)
 
     def diagonal(self, a: Tensor) -> Tensor:
         return self.log_variance.exp().expand(a.shape[:-1])

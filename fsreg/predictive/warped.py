@@ -56,21 +56,22 @@ class Warped(Predictive):
 
     def _mean_and_variance(self) -> Tensor:
         if self._moments is None:
-            self._moments = self._integrate(self.latent.mean)[:2]
+            self._moments = self._integrate(None)
         return self._moments
 
-    def _integrate(self, y: Tensor) -> Tensor:
-        """The mean, the variance and the CRPS of `y`, stacked."""
+    def _integrate(self, y: Tensor | None) -> Tensor:
+        """The mean, the variance and, if there is a `y`, its CRPS, stacked."""
         shape = self.latent.mean.shape
-        columns = (self.latent.mean, self.latent.std, y.expand(shape), self.context)
+        columns = (self.latent.mean, self.latent.std, self.latent.mean if y is None else y.expand(shape), self.context)
         pieces = []
         for *latent, target, context in zip(*(c.flatten(0, 1).split(_POINTS_AT_ONCE) for c in columns), strict=True):
             u, values, weights = _gauss_legendre(*self._knots(*latent, context=context))
             mean = (weights * values).sum(-1)
-            variance = (weights * (values - mean[:, None]) ** 2).sum(-1)
-            excess = values - target[:, None]
-            crps = 2 * (weights * excess * ((excess > 0).double() - torch.special.ndtr(u))).sum(-1)
-            pieces.append(torch.stack([mean, variance, crps]))
+            integrals = [mean, (weights * (values - mean[:, None]).square()).sum(-1)]
+            if y is not None:
+                excess = values - target[:, None]
+                integrals.append(2 * (weights * excess * ((excess > 0).double() - torch.special.ndtr(u))).sum(-1))
+            pieces.append(torch.stack(integrals))
         return torch.cat(pieces, 1).unflatten(1, shape)
 
     def _knots(self, mean: Tensor, std: Tensor, *, context: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs
 CPU_BLOCK = 2**18  # entries: few enough to stay in the cache, and enough for several threads to share
 ACCELERATOR_BLOCK = 2**24
-KEPT_ENTRIES = 2**23
+KEPT_ENTRIES = 2**21  # up to this many are one block, which is kept for the backward pass
 
 
 class Latent(NamedTuple):
@@ -93,11 +93,15 @@ class _Pairs(NamedTuple):
         return (sums * self.overlap).index_select(1, position.flatten()).unflatten(1, position.shape)
 
 
+def _is_kept(points: Tensor, centres: Tensor) -> bool:
+    return points.shape[:2].numel() * len(centres) <= KEPT_ENTRIES
+
+
 def _exponential_blocks(points: Tensor, centres: Tensor) -> Iterator[Tensor]:
     """2^(points · centres) for consecutive runs of points, each `(tasks, run, centres)`."""
     entries = CPU_BLOCK if points.is_cpu else ACCELERATOR_BLOCK
-    columns = centres.mT.contiguous()
-    for run in points.split(max(entries // (len(points) * len(centres)), 16), 1):
+    columns, length = centres.mT.contiguous(), max(entries // (len(points) * len(centres)), 16)
+    for run in [points] if _is_kept(points, centres) else points.split(length, 1):
         yield (run @ columns).exp2_()
 
 
@@ -112,12 +116,11 @@ class _ExponentialSum(torch.autograd.Function):
         # One product gives the sum (first row) and its derivatives by the centres' other features.
         factors = torch.cat([torch.ones_like(points[..., :1]), points[..., 1:]], -1).mT
         moments = points.new_zeros(len(points), *centres.mT.shape)
-        keep = points.shape[:2].numel() * len(centres) <= KEPT_ENTRIES
         context.blocks, start = [], 0
         for block in _exponential_blocks(points, centres):
             moments.baddbmm_(factors[..., start : start + block.shape[1]], block)
             start += block.shape[1]
-            if keep:
+            if _is_kept(points, centres):
                 context.blocks.append(block)
         context.save_for_backward(points, centres, moments)
         return moments[:, 0].clone()

@@ -1,6 +1,8 @@
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -52,20 +54,28 @@ class Warp(Recorded, nn.Module, ABC):
 
     def to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """z = f⁻¹(y; h) and log ∂z/∂y."""
-        z, log_slope = self._in_pieces(lambda *piece: torch.stack(self._to_latent(*piece)), y, context)
-        return z.where(y.abs() < _FAR, y), log_slope
+        z, log_slope = self._in_pieces(self._to_latent, y, context)
+        return z, log_slope
 
     def to_target(self, z: Tensor, context: Tensor) -> Tensor:
         """y = f(z; h)."""
-        return self._in_pieces(self._to_target, z, context).where(z.abs() < _FAR, z)
+        return self._in_pieces(lambda *piece: [self._to_target(*piece)], z, context)[0]
 
-    def _in_pieces(self, function: Callable[[Tensor, Tensor], Tensor], values: Tensor, context: Tensor) -> Tensor:
-        shape = torch.broadcast_shapes(values.shape, context.shape[:-1])
-        context = context.flatten(0, -2).float()
-        values = values.where(values.abs() < _FAR, 0).expand(shape).float()
-        values = values.reshape(shape.numel() // max(len(context), 1) or 1, len(context))
-        width = max(1, self.values_at_once // len(values))
+    def _in_pieces(
+        self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Tensor, context: Tensor
+    ) -> list[Tensor]:
+        """The results of `function`, of which the first is the mapped `values`. Far ones map to themselves."""
+        shape = np.broadcast_shapes(values.shape, context.shape[:-1])  # torch's is twenty times slower
+        context, near = context.flatten(0, -2).float(), values.abs() < _FAR
+        points = context.shape[0]
+        copies = math.prod(shape) // max(points, 1) or 1
+        flat = values.where(near, 0).float().expand(shape).reshape(copies, points)
+        width = max(1, self.values_at_once // copies)
         with full_float32(values.device):
-            pieces = [function(*piece) for piece in zip(values.split(width, 1), context.split(width), strict=True)]
-        joined = torch.cat(pieces, -1)
-        return joined.reshape((*joined.shape[:-2], *shape)).double()
+            if points <= width:
+                results = function(flat, context)
+            else:
+                pieces = map(function, flat.split(width, 1), context.split(width))
+                results = [torch.cat(parts, -1) for parts in zip(*pieces, strict=True)]
+        mapped, *others = (result.reshape(shape).double() for result in results)
+        return [mapped.where(near, values), *others]
