@@ -4,9 +4,14 @@ import re
 import shlex
 from contextlib import nullcontext
 
+import numpy as np
+import pandas as pd
 import pytest
+import xarray
+from PIL import Image
 
 from fsreg.cli import run
+from fsreg.cli.report import find_runs
 from tests.helpers import QUICK, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,6 +40,34 @@ def test_configuration_commands_and_file(tmp_path, capsys):
     run(["fit", "--config=mine.yaml", "--trainer.max_steps=2", *QUICK])
     assert len(list(tmp_path.glob("runs/**/results.json"))) == 5
     assert "neighbor_features" in capsys.readouterr().out
+
+
+def write_users_files():
+    """The files that the manual's commands name."""
+    random = np.random.default_rng(0)
+    cells = pd.DataFrame({"cell": np.repeat(range(8), 6), "cycle": random.random(48), "capacity": random.random(48)})
+    for name in ("cells", "support", "query"):
+        cells.to_csv(f"{name}.csv", index=False)
+    Image.fromarray(random.integers(0, 256, (8, 8), np.uint8)).save("part.png")
+    parts = {"part": cells["cell"], "photo": "part.png", "wear": cells["capacity"]}
+    pd.DataFrame(parts).to_csv("parts.csv", index=False)
+    axes = {"lat": np.linspace(40, 50, 100), "lon": np.linspace(0, 20, 100)}
+    xarray.Dataset({"elevation": (("lat", "lon"), random.random((100, 100)))}, axes).to_netcdf("GEBCO_2024.nc")
+
+
+@pytest.mark.parametrize("page", ["../README.md", "own-data.md", "tdgp.md"])
+def test_commands_run_for_two_steps(page, tmp_path, fake_data):
+    write_users_files()
+    commands = [shlex.split(line, comments=True) for line in "".join(blocks(page, "bash")).splitlines()]
+    for command in commands:
+        arguments = command[2:] if command[0] == "python" else command[1:]
+        if arguments[0] == "fit":
+            arguments += [*QUICK, "--trainer.max_steps=2", "--trainer.logger=false"]
+            arguments += ["--data.size=8"] if "images_nggp" in command else []
+            arguments += [f"--data.path={fake_data / 'uci'}"] if "uci_tdgp" in command else []
+        run(arguments)
+    outputs = [*tmp_path.glob("out.csv"), *find_runs(tmp_path)]
+    assert len(outputs) == len(commands) > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

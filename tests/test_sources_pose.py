@@ -80,7 +80,7 @@ def test_pickles_of_every_age_read_the_same(tmp_path, lists, protocol, stacked):
     data = read_pose(tmp_path)
     np.testing.assert_array_equal(data.train.images, images, strict=True)
     np.testing.assert_array_equal(data.train.turns, labels[..., 2].astype(np.float32), strict=True)
-    assert not data.procedural
+    assert "stand-in" not in data.description
 
 
 def test_one_pickle_brings_its_partner(tmp_path, lists):
@@ -173,7 +173,7 @@ def test_procedural_objects_are_distinct_and_say_what_they_are(embree):
     data = read_pose(None)
     assert (data.train.images.shape, data.test.turns.shape) == ((50, 2, 128, 128), (15, 2))
     assert len({fingerprint(*mesh) for mesh in procedural_objects()}) == 65
-    assert data.procedural
+    assert "stand-in" in data.description
     assert "procedural" in data.description
     assert "--data.path" in data.description
 

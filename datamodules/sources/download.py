@@ -15,10 +15,8 @@ import platformdirs
 from filelock import FileLock
 from tqdm import tqdm
 
-from fsreg.datamodules.sources.files import fingerprint
 from fsreg.errors import InputError
-
-__all__ = ["Remote", "cache_folder", "fingerprint", "locate", "locked", "writing"]
+from fsreg.files import replacing
 
 log = logging.getLogger(__name__)
 
@@ -74,28 +72,18 @@ def locked(target: Path) -> Iterator[None]:
         raise InputError(f"Cannot write {target} ({error}). Set FSREG_CACHE to a writable folder.") from error
 
 
-@contextmanager
-def writing(target: Path) -> Iterator[Path]:
-    """A scratch path that becomes `target` once the block succeeds. Use it inside `locked(target)`."""
-    partial = Path(f"{target}.part")
-    try:
-        yield partial
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _fetch(remote: Remote, target: Path) -> None:
     log.info("Downloading %s to %s", remote.url, target)
-    with urllib.request.urlopen(remote.url, timeout=TIMEOUT_SECONDS) as response, writing(target) as partial:
+    with urllib.request.urlopen(remote.url, timeout=TIMEOUT_SECONDS) as response, replacing(target) as file:
         if response.headers.get_content_type() == "text/html":
             raise OSError("the server sent a web page instead")
         length = response.headers.get("Content-Length", "")
         expected = int(length) if length.isdecimal() else None
-        with partial.open("wb") as file, tqdm.wrapattr(file, "write", total=expected, desc=remote.filename) as counted:
+        with tqdm.wrapattr(file, "write", total=expected, desc=remote.filename) as counted:
             shutil.copyfileobj(response, counted)
-        received = partial.stat().st_size
+        file.flush()
+        received = file.tell()
         if received == 0 or expected not in (None, received):
             raise OSError(f"the transfer broke off after {received:,} bytes")
-        if target.suffix == ".zip" and not zipfile.is_zipfile(partial):
+        if target.suffix == ".zip" and not zipfile.is_zipfile(file.name):
             raise OSError("what arrived is not a whole zip archive")

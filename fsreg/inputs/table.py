@@ -43,12 +43,8 @@ class TableColumns(Encoder):
             return torch.from_numpy(self.columns.encode(inputs))
         if any(column.kind != "number" for column in self.columns.columns):
             raise InputError(f"this model takes a data frame with the columns {self.columns.names}")
-        features = []
-        numbers = Vectors(self.columns.names).encode(inputs).unbind(-1)
-        for column, values in zip(self.columns.columns, numbers, strict=True):  # in torch, to keep gradients
-            features.append((values / column.knee).asinh() if column.knee else values)
-            features += [] if column.fill is None else [torch.zeros_like(values)]
-        return torch.stack(features, -1)
+        numbers = zip(self.columns.columns, Vectors(self.columns.names).encode(inputs).unbind(-1), strict=True)
+        return torch.stack([feature for column, values in numbers for feature in column.expand(values, torch)], -1)
 
 
 @dataclass

@@ -3,7 +3,10 @@
 import csv
 import io
 import math
+import re
 from typing import Any
+
+from fsreg.tables import FORMULA_START
 
 METRICS = (
     "mse",
@@ -52,6 +55,6 @@ def as_markdown(rows: list[list[str]]) -> str:
 def as_csv(rows: list[list[Any]]) -> str:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     text = io.StringIO()
-    safe = ([f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row] for row in rows)
+    safe = ([f"'{c}" if isinstance(c, str) and re.match(FORMULA_START, c) else c for c in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(safe)
     return text.getvalue()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from types import ModuleType
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -66,11 +67,17 @@ class Column:
                 f"{locate(cells, empty)} has no value, and the model was trained without gaps in this column. "
                 "Fill the cell or delete the row."
             )
-        values = np.where(empty, self.fill or 0.0, values)
+        return np.column_stack(self.expand(values, np))
+
+    def expand(self, values: Any, library: ModuleType) -> list[Any]:
+        """Each feature of numbers or dates, which are NaN where empty. `library` is numpy, or torch for gradients."""
+        empty = library.isnan(values)
+        values = library.where(empty, self.fill or 0.0, values)
         if self.knee:
-            values = np.arcsinh(values / self.knee)
-        phases = [wave(2 * np.pi * values / CYCLES[cycle]) for cycle in self.cycles for wave in (np.sin, np.cos)]
-        return np.column_stack([values, *phases, *([] if self.fill is None else [empty])])
+            values = library.arcsinh(values / self.knee)
+        waves = (library.sin, library.cos)
+        phases = [wave(2 * np.pi * values / CYCLES[cycle]) for cycle in self.cycles for wave in waves]
+        return [values, *phases, *([] if self.fill is None else [empty])]
 
     def _one_hot(self, cells: pd.Series) -> np.ndarray:
         codes = pd.Index(self.levels).get_indexer(_labels(cells, keep_case=self.keep_case))

@@ -10,6 +10,7 @@ from pandas.api.types import is_numeric_dtype
 
 from fsreg.errors import InputError
 from fsreg.files import replacing
+from fsreg.tables import FORMULA_START
 from fsreg.tables.values import NUMBER, TEXT
 
 
@@ -39,7 +40,7 @@ def _defuse(column: pd.Series) -> pd.Series:
     if is_numeric_dtype(column):
         return column
     text = column.astype(TEXT).fillna("")
-    risky = text.str.match(r"\s*[=+@-]") & ~text.str.fullmatch(f"(?:{'|'.join(NUMBER.values())})")
+    risky = text.str.match(FORMULA_START) & ~text.str.fullmatch(f"(?:{'|'.join(NUMBER.values())})")
     return text.mask(risky, "'" + text)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from fsreg.datamodules.sources.download import Remote, cache_folder, locate, locked, writing
+from fsreg.datamodules.sources.download import Remote, cache_folder, locate, locked
 from fsreg.datamodules.sources.files import fingerprint
 from fsreg.datamodules.sources.pose.meshes import read_meshes
 from fsreg.datamodules.sources.pose.pickles import find_pickles, read_pickles
@@ -17,6 +17,7 @@ from fsreg.datamodules.sources.pose.procedural import procedural_objects
 from fsreg.datamodules.sources.pose.rendering import SCENE_VERSION, render
 from fsreg.datamodules.sources.pose.views import Mesh, PoseData, Views
 from fsreg.errors import InputError
+from fsreg.files import replacing
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +38,11 @@ def read_pose(path: Path | None, *, download: bool = False) -> PoseData:
             f"{len(meshes)} procedural stand-in objects, not Pascal3D+. "
             "For the real data, point --data.path at its pickles or at its CAD folder."
         )
-        return PoseData(*_split_renders(meshes), description, procedural=True)
+        return PoseData(*_split_renders(meshes), description)
 
     path = locate(path, PASCAL3D, download=download)
     if pickles := find_pickles(path):
-        return PoseData(*read_pickles(*pickles), f"{pickles[0].path} and {pickles[1].path.name}", procedural=False)
+        return PoseData(*read_pickles(*pickles), f"{pickles[0].path} and {pickles[1].path.name}")
     meshes = read_meshes(path)
     if len(meshes) < FEWEST_OBJECTS:
         raise InputError(
@@ -50,7 +51,7 @@ def read_pose(path: Path | None, *, download: bool = False) -> PoseData:
             "(Pascal3D+'s CAD/<class>/*.off or CAD/<class>.mat)."
         )
     description = f"fsreg's own renders of the {len(meshes)} meshes in {path}"
-    return PoseData(*_split_renders(meshes), description, procedural=False)
+    return PoseData(*_split_renders(meshes), description)
 
 
 def _split_renders(meshes: Sequence[Mesh]) -> tuple[Views, Views]:
@@ -73,7 +74,7 @@ def _cached_renders(meshes: Sequence[Mesh], turns: np.ndarray) -> np.ndarray:
             log.info("Rendering %d objects, once, into %s", len(meshes), target)
             progress = tqdm(meshes, desc="Rendering", unit="object", disable=None)
             images = np.stack([render(mesh, angles) for mesh, angles in zip(progress, turns, strict=True)])
-            with writing(target) as partial, partial.open("wb") as file:
+            with replacing(target) as file:
                 np.savez(file, images=images)
     return images
 

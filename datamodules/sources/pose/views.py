@@ -30,4 +30,3 @@ class PoseData:
     train: Views
     test: Views
     description: str
-    procedural: bool
