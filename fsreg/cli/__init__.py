@@ -1,9 +1,11 @@
 """The command line. Each command imports only what it needs, so `--help` and `report` start at once."""
 
+import gc
 import logging
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from fsreg.errors import FsregError
 
@@ -22,15 +24,27 @@ Few-shot regression with calibrated uncertainty.
 `fsreg COMMAND --help` lists a command's options."""
 
 
+def import_quickly(name: str) -> ModuleType:
+    """Hide a module's objects from the garbage collector, whose passes over torch's are a quarter of start-up."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
+
+
 def run(argv: list[str]) -> None:
     """Carry out one command. A problem that users can fix is raised as an `FsregError`."""
     command, *arguments = argv or ["--help"]
     if command in ("fit", "validate", "test"):
-        import_module("fsreg.cli.training").main(command, arguments)
+        import_quickly("fsreg.cli.training").main(command, arguments)
     elif command in ("predict", "report"):
-        import_module(f"fsreg.cli.{command}").main(arguments)
+        import_quickly(f"fsreg.cli.{command}").main(arguments)
     elif command == "configs":
-        print(*import_module("fsreg.cli.configs").shipped_names(), sep="\n")
+        print(*import_quickly("fsreg.cli.configs").shipped_names(), sep="\n")
     elif command in ("-h", "--help"):
         print(USAGE)
     else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, get_args
 
 import pandas as pd
 
+from fsreg.cli import import_quickly
 from fsreg.errors import InputError
 from fsreg.tables.names import listing, matching_columns
 from fsreg.tables.reading import read_chunks, read_table
@@ -65,6 +66,7 @@ def parse(argv: list[str]) -> Namespace:
 def main(argv: list[str]) -> None:
     options = parse(argv)
     # Imported late, so that --help and a mistyped path answer at once.
+    import_quickly("lightning")
     from fsreg.checkpoint import load
     from fsreg.runs.devices import launch_fabric
     from fsreg.table_prediction import SUMMARIES, TablePredictor, table_encoder
