@@ -13,7 +13,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.metrics import LEVELS, TaskScores
 from fsreg.models.base import Model
 from fsreg.prediction import Adapted
-from fsreg.predictive import Predictive, Warped
+from fsreg.predictive import Predictive, Stepped, Warped
 
 _MAX_POINTS = 200
 _SUPPORT, _QUERY, _MODEL = "#d95f02", "#333333", "#1f6fb2"
@@ -134,6 +134,7 @@ def warp(task: Task) -> Figure | None:
     """The map from the target to the GP's latent value, at a few query points. None for a model without one."""
     affine, y = task.adapted.law(task.query.x[:, :5]).flattened(), task.target_grid(300)
     law, standardized = affine.base, (y[:, None, None] - affine.shift) / affine.scale
+    law = law.base if isinstance(law, Stepped) else law
     if not isinstance(law, Warped):
         return None
     figure, (axes,) = panels(1, size=(4.6, 4.0))

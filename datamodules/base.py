@@ -128,7 +128,8 @@ class EpisodicData(LightningDataModule, ABC):
     def schema(self) -> Schema:
         splits = self.splits
         details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
-        schema = Schema.fit(splits.encoder, *splits.train.points(), ordinary=splits.known is not None, **details)
+        details |= {"step": splits.resolution, "ordinary": splits.known is not None}
+        schema = Schema.fit(splits.encoder, *splits.train.points(), **details)
         if self.augmentation is not None and len(schema.shape) == 1:
             raise InputError("data.augmentation changes images, and this data has none")
         return schema

@@ -24,6 +24,7 @@ class Schema:
         period: After this much a circular target repeats; it lies in [0, period).
         ordinary: Whether the data is a single regression problem with no tasks.
         training_points: Labelled points in the training split.
+        grid: If all training targets lie on an even grid: the lowest, the highest and the step.
     """
 
     encoder: Encoder
@@ -37,9 +38,10 @@ class Schema:
     period: float | None = None
     ordinary: bool = False
     training_points: int = 0
+    grid: list[float] | None = None
 
     @classmethod
-    def fit(cls, encoder: Encoder, x: Tensor, y: Tensor, **details: Any) -> Self:
+    def fit(cls, encoder: Encoder, x: Tensor, y: Tensor, *, step: float | None = None, **details: Any) -> Self:
         """Fit the scaling on training inputs `(points, ...)` and their targets `(points,)`."""
         y_std, y_mean = _spread(y[:, None])
         if y_std == 0:
@@ -54,7 +56,7 @@ class Schema:
         x_scale = x_std.reciprocal().where(x_std > 0, 0)
         shape = tuple(x.shape[1:])
         statistics = (x_mean.tolist(), x_scale.tolist(), y_mean.item(), y_std.item())
-        return cls(encoder, shape, *statistics, training_points=len(y), **details)
+        return cls(encoder, shape, *statistics, training_points=len(y), grid=_grid(y, step), **details)
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"encoder": self.encoder.to_dict()}
@@ -62,6 +64,13 @@ class Schema:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         return replace(cls(**fields), encoder=Encoder.from_dict(fields["encoder"]))
+
+
+def _grid(y: Tensor, step: float | None) -> list[float] | None:
+    if step is None:
+        return None
+    steps = (y.double() - y.min()) / step
+    return [y.min().item(), y.max().item(), step] if (steps - steps.round()).abs().max() < 0.1 else None
 
 
 def _spread(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,14 @@
 model:
   class_path: fsreg.DKT
   init_args:
-    backbone: fsreg.nn.backbones.MLP
+    backbone:
+      class_path: fsreg.nn.backbones.MLP
+      init_args:
+        activation: tanh
+    kernel: fsreg.nn.kernels.Linear
     summary_features: 16
     objective: predictive
-    lr: 0.005
-    gp_lr: 0.01
+    lr: 0.01
 trainer:
   max_steps: 8000
   gradient_clip_val: 1.0

@@ -31,6 +31,8 @@ class DKT(Model):
             that jump, switch between states or wrap around.
         recalibrate: Widen the predictions if their 90% intervals hold less often than that on the validation tasks,
             as happens with few training tasks.
+        discrete: For a count, a rating or another target on an even grid: learn each value's probability, and predict
+            a density that is flat across each step.
     """
 
     regressor: DeepKernelGP
@@ -48,6 +50,7 @@ class DKT(Model):
         summary_features: int = 0,
         neighbor_features: int = 0,
         recalibrate: bool = False,
+        discrete: bool | None = None,
         **kwargs: Any,
     ) -> None:
         regressor = DeepKernelGP(
@@ -58,6 +61,7 @@ class DKT(Model):
             summary_features=summary_features,
             neighbor_features=neighbor_features,
             recalibrate=recalibrate,
+            discrete=bool(discrete),
         )
         super().__init__(regressor, **kwargs)
 

@@ -1,9 +1,10 @@
 """DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +17,20 @@ from fsreg.nn.neighbors import NeighborFeatures
 from fsreg.nn.regressor import Posterior, Regressor
 from fsreg.nn.support_scaling import SupportScaling
 from fsreg.nn.warps import ODEWarp, Warp
-from fsreg.predictive import Affine, Gaussian, PointEstimate, Predictive, Warped
+from fsreg.predictive import Affine, Gaussian, PointEstimate, Predictive, Stepped, Warped
 from fsreg.schema import Schema
 
 Objective = Literal["marginal", "predictive", "squared_error"]
+
+MAX_GRID_VALUES = 500
+
+
+class Grid(NamedTuple):
+    """The values of a discrete target, in standardised units."""
+
+    origin: float
+    step: float
+    values: int
 
 
 class DeepKernelGP(Regressor):
@@ -37,6 +48,7 @@ class DeepKernelGP(Regressor):
         summary_features: int = 0,
         neighbor_features: int = 0,
         recalibrate: bool = False,
+        discrete: bool = False,
     ) -> None:
         super().__init__()
         if objective == "marginal" and (scaling is not None or summary_features or neighbor_features):
@@ -46,13 +58,14 @@ class DeepKernelGP(Regressor):
             )
         self.features, self.gp, self.scaling = Features(backbone), gp, scaling
         self.warp: Warp | None = None
-        self.trains_on_query = objective != "marginal"
+        self.trains_on_query, self.discrete = objective != "marginal", discrete
         self.register_buffer("inflation", torch.ones((), dtype=torch.float64) if recalibrate else None)
         self.objective, self.summary_features, self.neighbor_features = objective, summary_features, neighbor_features
 
     def build(self, schema: Schema) -> None:
-        if self.warp is not None and self.objective == "squared_error":
-            raise InputError("a warp shapes a density, which the objective squared_error does not train")
+        if (self.warp is not None or self.discrete) and self.objective == "squared_error":
+            raise InputError("a warp or `discrete` shapes a density, which the objective squared_error does not train")
+        self.grid = _standardized_grid(schema) if self.discrete else None
         width = self.features.build(schema.shape)
         self.summary = SupportSummary(width, self.summary_features) if self.summary_features else None
         period = schema.period and schema.period / schema.y_std
@@ -110,13 +123,20 @@ class DeepKernelGP(Regressor):
 
         support, query, n = episodes.support, episodes.query, episodes.support.size
         task, support_h = self._adapt(support, features[:, :n])
-        h = torch.cat([support_h, self._inputs(features[:, n:], query.x, task)], 1)
-        # As in prediction, the support is taken as recorded; only the scored targets are dequantised.
-        z, log_slope = self._warp_in_training(_rescale(torch.cat([support.y, query.continuous_y], 1), task), h)
-        mean, variance = self.gp.marginals(self.gp.condition(h[:, :n], z[:, :n, None], support.mask), h[:, n:])
+        query_h = self._inputs(features[:, n:], query.x, task)
+        # As in prediction, the support is taken as recorded. A scored target is dequantised, or is a step's two edges.
+        scored = (
+            [query.continuous_y] if self.grid is None else [query.y + side * self.grid.step for side in (-0.5, 0.5)]
+        )
+        y, h = torch.cat([support.y, *scored], 1), torch.cat([support_h] + [query_h] * len(scored), 1)
+        z, log_slope = self._warp_in_training(_rescale(y, task), h)
+        mean, variance = self.gp.marginals(self.gp.condition(support_h, z[:, :n, None], support.mask), query_h)
         if self.objective == "squared_error":
             return query.average((mean[..., 0] - z[:, n:]) ** 2)
-        log_density = Gaussian(mean[..., 0], variance).log_prob(z[:, n:]) + log_slope[:, n:]
+        latent = Gaussian(mean[..., 0], variance)
+        if self.grid is not None:
+            return math.log(self.grid.step) - query.average(latent.log_mass(*z[:, n:].chunk(2, 1)))
+        log_density = latent.log_prob(z[:, n:]) + log_slope[:, n:]
         return -query.average(log_density - task["scale"].log() if "scale" in task else log_density)
 
     def _warp_in_training(self, y: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,6 +167,13 @@ class DeepKernelGP(Regressor):
         law: Predictive = latent if self.warp is None else Warped(latent, self.warp, h)
         if self.objective == "squared_error":  # nothing has trained the variance
             law = PointEstimate(latent.mean)
+        if (grid := self.grid) is not None:
+            law = Stepped(
+                law,
+                _rescale(h.new_tensor(grid.origin), posterior),
+                grid.step / posterior.get("scale", 1.0),
+                grid.values,
+            )
         return Affine(law, posterior["shift"], posterior["scale"]) if "scale" in posterior else law
 
     def calibrate(self, coverage: float | None) -> None:
@@ -161,3 +188,14 @@ class DeepKernelGP(Regressor):
 
 def _rescale(y: Tensor, task: Posterior) -> Tensor:
     return (y - task["shift"]) / task["scale"] if "scale" in task else y
+
+
+def _standardized_grid(schema: Schema) -> Grid:
+    if schema.grid is not None:
+        low, high, step = schema.grid
+        if (values := round((high - low) / step) + 1) <= MAX_GRID_VALUES:
+            return Grid((low - schema.y_mean) / schema.y_std, step / schema.y_std, values)
+    raise InputError(
+        f"model.discrete needs a target that repeats, on an even grid of at most {MAX_GRID_VALUES} values, "
+        f"and {schema.target!r} is not one: leave the option out"
+    )

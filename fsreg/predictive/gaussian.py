@@ -46,6 +46,13 @@ class Gaussian(Predictive):
         std = self.std
         return log_density((y - self.mean) / std, std)
 
+    def log_mass(self, low: Tensor, high: Tensor) -> Tensor:
+        """log P(low < y < high), which keeps its digits far out in either tail."""
+        std = self.std
+        distance, half_width = ((low + high) / 2 - self.mean).abs() / std, (high - low) / (2 * std)
+        near, far = (torch.special.log_ndtr(side * half_width - distance) for side in (1, -1))
+        return near + (far - near).clamp(max=-1e-12).expm1().neg().log()
+
     def crps(self, y: Tensor) -> Tensor:
         u = (y - self.mean) / self.std
         density = torch.exp(-0.5 * u**2) / math.sqrt(2 * math.pi)
