@@ -66,6 +66,7 @@ PLAN = [
     *(Experiment(f"{data}_{model}", QUICK) for data in SMALL for model in ("dkt", "nggp")),
     *(Experiment(f"{data}_dkt", SLOW) for data in ("pose", "qmul", "qmul_narrow")),
     *(Experiment(name, TARGET) for name in ("pose_nggp", "pose_circular", "qmul_nggp", "qmul_narrow_nggp")),
+    Experiment("pose_nggp_bf16", SLOW, ("pose_nggp",), ("--trainer.precision=bf16-mixed",)),
     *(on_table(f"uci_{model}", table, QUICK, table) for table in ("abalone", "ailerons") for model in ("dkt", "nggp")),
     *(Experiment(f"paper/{data}_nggp", QUICK) for data in ("nasdaq", "eeg")),
     *(Experiment(f"paper/{data}_nggp", SLOW) for data in (*SMALL[:4], "qmul", "qmul_narrow", "pose")),

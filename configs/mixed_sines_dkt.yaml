@@ -7,7 +7,6 @@ model:
     kernel: fsreg.nn.kernels.Constant
     input_kernel: fsreg.nn.kernels.SpectralMixture
     summary_features: 4
-    mean: kernel
     noise: learned
     objective: predictive
     lr: 0.01

@@ -2,6 +2,7 @@ extends: power_dkt
 model:
   class_path: fsreg.NGGP
   init_args:
+    discrete: true
     warp:
       class_path: fsreg.nn.warps.SplineWarp
       init_args:

@@ -10,5 +10,5 @@ model:
     gp_lr: 0.01
     weight_decay: 0.05
 trainer:
-  max_steps: 4000
+  max_steps: 8000
   gradient_clip_val: 1.0
