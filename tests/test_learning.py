@@ -1,5 +1,7 @@
 """Short trainings reach scores that a broken model could not."""
 
+import math
+
 import pytest
 import torch
 
@@ -33,6 +35,22 @@ def test_a_backbone_in_bf16_ends_where_float32_does(tmp_path):
         for precision in ("32-true", "bf16-mixed")
     )
     assert 0 < abs(mixed - exact) < 0.05
+
+
+def test_pose_in_bf16_follows_float32(tmp_path, real_data):
+    """A short run: in a long one, two seeds end further apart than 0.05 nats."""
+    options = [
+        f"--data.path={real_data / 'pose'}",
+        "--data.crop_to=24",
+        "--data.validation_tasks=2",
+        "--model.lr=0.001",
+    ]
+    exact, mixed = (
+        fit(tmp_path / precision, "pose_nggp", 80, *options, f"--trainer.precision={precision}")["heldout"]["nll"]
+        for precision in ("32-true", "bf16-mixed")
+    )
+    assert 0 < abs(mixed - exact) < 0.05
+    assert exact < math.log(10) - 0.1  # which is chance
 
 
 def test_nggp_finds_both_branches_of_bimodal_data_and_dkt_one(tmp_path):
