@@ -18,6 +18,7 @@ MIN_NOISE_VARIANCE = 1e-6
 _STARTING_NOISE = 0.3
 _ANCHORS = 16
 _ENTRIES_AT_ONCE = 2**21
+_ENTRIES_IN_CACHE = 2**16
 
 
 class GaussianProcess(nn.Module):
@@ -114,7 +115,9 @@ class GaussianProcess(nn.Module):
 
     def joint_covariance(self, posterior: Posterior, h: Tensor) -> Tensor:
         projection = self._projection(posterior, h)
-        return self.covariance(h) - projection.mT @ projection
+        tasks_at_once = max(1, _ENTRIES_IN_CACHE // max(h.shape[1], 1) ** 2) if h.is_cpu else len(h)
+        prior = torch.cat([self.covariance(piece) for piece in h.split(tasks_at_once)])
+        return prior.baddbmm_(projection.mT, projection, alpha=-1)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return {"noise": self._last_noise.sqrt().mean(), "jitter": JITTER * self._last_diagonal.mean()}
