@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from fsreg.episodes import Points
+from fsreg.errors import InputError
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Augmentation:
         zoom: The largest change of each axis' scale, as a logarithm.
         rotation: The largest rotation, in degrees.
         contrast: The largest change of gain and of gamma, as a logarithm.
-        erase: The side of a grey square that covers a random part of each image, as a fraction of the image's side.
+        erase: The side of a square of random shade and centre on each image, as a fraction of the image's side.
         mirror: Whether to flip half of the tasks left to right, which negates a circular target.
         turn: The share of tasks whose circular target gets a random offset. Only the support then tells where
             zero is, so the model cannot memorise it.
@@ -33,6 +34,12 @@ class Augmentation:
     turn: float = 0.0
     per_image: float = 0.5
     erase: float | None = None
+
+    def __post_init__(self) -> None:
+        most = {"shift": 1, "zoom": 5, "rotation": 360, "contrast": 5, "turn": 1, "per_image": 1, "erase": 1}
+        for name, limit in most.items():
+            if not 0 <= (value := getattr(self, name) or 0) <= limit:
+                raise InputError(f"data.augmentation.{name} must be from 0 to {limit}, not {value}")
 
     def __call__(
         self, points: Points, period: float | None, generator: Generator, *, tasks: int, share: slice

@@ -61,7 +61,7 @@ def _as_posterior(law: Predictive, X: Tensor) -> Posterior:
     if isinstance(law, Gaussian):
         return normal(shift + scale * law.mean, scale[..., None] ** 2 * law.covariance())
     if not isinstance(law, Warped):
-        raise InputError("BoTorch needs a Gaussian or warped Gaussian law, as DKT and NGGP give")
+        raise InputError("BoTorch needs a Gaussian or warped Gaussian law, as DKT and NGGP give without `discrete`")
 
     def to_target(draws: Tensor) -> Tensor:
         latent = draws.reshape(-1, *law.latent.mean.shape)

@@ -19,7 +19,7 @@ from fsreg.schema import Schema, Standardizer
 class Prediction:
     """The law of the targets at each query point. Shapes are `(points,)`, or `(tasks, points)` for several tasks.
 
-    `quantile`, `cdf` and `log_prob` act point by point, and broadcast over leading dimensions of their argument.
+    `quantile`, `cdf`, `log_prob` and `crps` act point by point, and broadcast over their argument's leading dimensions.
     """
 
     def __init__(self, law: Predictive, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
@@ -75,8 +75,9 @@ class Prediction:
         return self._evaluate(lambda: self.law.log_prob(self._argument(y, "y")))
 
     def crps(self, y: Any) -> Tensor:
-        """The continuous ranked probability score of one `y` for each point."""
-        return self._evaluate(lambda: self.law.crps(self._argument(y, "y")))
+        """The continuous ranked probability score of `y` at each point."""
+        y = self._argument(y, "y")
+        return self._evaluate(lambda: torch.stack([self.law.crps(one) for one in y[None].flatten(0, -3)]).view_as(y))
 
     def sample(self, shape: Sequence[int] | int = ()) -> Tensor:
         """Draws with `shape` in front, joint over a task's query points where the model has a joint law."""

@@ -114,6 +114,7 @@ def test_the_density_integrates_to_one_and_agrees_with_everything_else(density_m
     observed = prediction.quantile(0.3)
     crps = torch.trapezoid((prediction.cdf(y) - (y >= observed).double()) ** 2, y, dim=0)
     assert_close(prediction.crps(observed), crps, rtol=0.02, atol=1e-3)
+    assert_close(prediction.crps(torch.stack([low, observed]))[1], prediction.crps(observed))
 
 
 def test_quantiles_invert_the_cdf_and_match_samples(density_model, task):

@@ -85,3 +85,9 @@ def test_a_target_off_a_grid_or_on_too_fine_a_one_is_refused():
     for schema in (Sines().schema, replace(ratings().schema, grid=[0, 1000, 1])):
         with pytest.raises(fsreg.InputError, match="even grid"):
             fsreg.DKT(discrete=True).build(schema)
+
+
+def test_a_support_of_zeros_leaves_relative_scaling_uncertain():
+    data, model = ratings(), fsreg.DKT(objective="predictive", support_scaling="relative")
+    x = torch.rand(3, 1)
+    assert train(model, data, 1).predict(x, torch.zeros(3), x + 0.5).std.min() > 0.1

@@ -95,6 +95,12 @@ def test_erasing_paints_one_square_of_one_shade_on_each_image(fake_data):
         assert len(image[changed].unique()) == 1
 
 
+@pytest.mark.parametrize("setting", [{"erase": 8}, {"erase": -0.3}, {"shift": torch.nan}, {"turn": 30}])
+def test_an_augmentation_out_of_range_is_refused(setting):
+    with pytest.raises(fsreg.InputError, match=f"{next(iter(setting))} must be from 0 to 1"):
+        Augmentation(**setting)
+
+
 def test_a_discrete_target_is_dequantised_by_one_step(fake_data):
     query = next(Power(fake_data / "power").evaluation_batches("heldout")).query
     assert torch.equal(query.y, query.y.round())
@@ -162,7 +168,7 @@ def test_pose_splits_share_no_object(monkeypatch):
     from fsreg.datamodules.sources.pose import PoseData, Views
 
     images, turns = np.arange(12, dtype=np.uint8).repeat(40 * 36).reshape(12, 40, 6, 6), torch.rand(12, 40).numpy()
-    pose = PoseData(Views(images[:9], turns[:9]), Views(images[9:], turns[9:]), "numbered", procedural=False)
+    pose = PoseData(Views(images[:9], turns[:9]), Views(images[9:], turns[9:]), "numbered")
     monkeypatch.setattr("fsreg.datamodules.pose.read_pose", lambda *args, **kwargs: pose)
     data = Pose(validation_objects=3)
     seen = owners(data)

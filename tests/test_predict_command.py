@@ -145,7 +145,7 @@ def test_the_plot_names_its_tasks_and_axes(predict, tmp_path):
     [
         ("--trainer.devices=0", "device"),
         ("--trainer.num_nodes=0", "num_nodes"),
-        ("--trainer.precision=8", "precision"),
+        ("--trainer.precision=64", "precision"),
     ],
 )
 def test_impossible_hardware_is_named(predict, flag, cause):
@@ -158,3 +158,12 @@ def test_one_process_ignores_the_slurm_allocation_around_it(predict, monkeypatch
     for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0"}.items():
         monkeypatch.setenv(name, value)
     pd.testing.assert_frame_equal(predict(), expected)
+
+
+def test_lightnings_spellings_of_the_default_hardware_change_nothing(predict):
+    pd.testing.assert_frame_equal(predict("--trainer.precision=32", "--trainer.devices=auto"), predict())
+
+
+def test_an_output_below_a_file_is_refused_at_once(predict, tmp_path):
+    with pytest.raises(InputError, match="is not a folder"):
+        predict(f"--output={tmp_path}/model.ckpt/deeper/out.csv")

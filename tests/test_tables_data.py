@@ -108,7 +108,12 @@ def test_a_table_that_cannot_be_learned_is_refused(change, options, message):
 
 @pytest.mark.parametrize(
     ("y", "resolution"),
-    [([0, 2, 2, 6, 10] * 9, 2), ([0.1, 0.3, 0.6] * 9, 0.1), (np.sqrt(np.arange(50)), None)],
+    [
+        ([0, 2, 2, 6, 10] * 9, 2),
+        ([0.1, 0.3, 0.1 + 0.2, 0.6] * 9, 0.1),
+        ([0, 0, 0, 1, 150, 300] * 9, 1),
+        (np.sqrt(np.arange(50)), None),
+    ],
 )
 def test_the_step_of_a_discrete_target_is_found(y, resolution):
     assert target_resolution(np.array(y, float)) == resolution

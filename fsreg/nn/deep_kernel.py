@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
+from fsreg.limits import MAX_GRID_STEPS
 from fsreg.nn.features import Features, SupportSummary
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.neighbors import NeighborFeatures
@@ -21,8 +22,6 @@ from fsreg.predictive import Affine, Gaussian, PointEstimate, Predictive, Steppe
 from fsreg.schema import Schema
 
 Objective = Literal["marginal", "predictive", "squared_error"]
-
-MAX_GRID_VALUES = 500
 
 
 class Grid(NamedTuple):
@@ -191,11 +190,15 @@ def _rescale(y: Tensor, task: Posterior) -> Tensor:
 
 
 def _standardized_grid(schema: Schema) -> Grid:
-    if schema.grid is not None:
-        low, high, step = schema.grid
-        if (values := round((high - low) / step) + 1) <= MAX_GRID_VALUES:
-            return Grid((low - schema.y_mean) / schema.y_std, step / schema.y_std, values)
-    raise InputError(
-        f"model.discrete needs a target that repeats, on an even grid of at most {MAX_GRID_VALUES} values, "
-        f"and {schema.target!r} is not one: leave the option out"
-    )
+    if schema.grid is None:
+        raise InputError(
+            f"model.discrete needs a target that repeats on an even grid, and the training values of "
+            f"{schema.target!r} do not: round them, or leave the option out"
+        )
+    low, high, step = schema.grid
+    if (steps := round((high - low) / step)) > MAX_GRID_STEPS:
+        raise InputError(
+            f"model.discrete takes an even grid of at most {MAX_GRID_STEPS} steps, and {schema.target!r} runs from "
+            f"{low:g} to {high:g} in steps of {step:g}: correct any stray values, or leave the option out"
+        )
+    return Grid((low - schema.y_mean) / schema.y_std, step / schema.y_std, steps + 1)

@@ -31,7 +31,10 @@ class SupportScaling(nn.Module):
         self.typical_spread.copy_((variance / self._unit(level) ** 2).mean().sqrt().clamp(min=1e-9))
 
     def _unit(self, level: Tensor) -> Tensor | float:
-        return (level - self.origin).abs().clamp(min=1e-12) if self.relative else 1.0
+        if not self.relative:
+            return 1.0
+        size = (level - self.origin).abs()
+        return size.where(size > 1e-9, max(abs(self.origin), 1.0))  # a level of zero tells nothing of the spread
 
     def forward(self, support: Points) -> tuple[Tensor, Tensor]:
         """Each task's shift and scale, `(tasks, 1)`. With no support, they are those of the training data."""

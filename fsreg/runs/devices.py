@@ -11,14 +11,13 @@ from fsreg.models.base import check_precision
 from fsreg.runs.quiet import quiet_lightning
 
 
-def launch_fabric(accelerator: str, devices: int, num_nodes: int, precision: Any) -> Fabric:
+def launch_fabric(accelerator: str, devices: str, num_nodes: int, precision: Any) -> Fabric:
     """Start this command's other ranks, or join those that torchrun or srun started."""
-    check_precision(precision)
-    alone = devices == num_nodes == 1  # then a SLURM allocation of another shape is no concern of ours
+    alone = (devices, num_nodes) == ("1", 1)  # then a SLURM allocation of another shape is no concern of ours
     with quiet_lightning():
         try:
             fabric = Fabric(
-                accelerator=accelerator,
+                accelerator="cpu" if accelerator == "cpu" else "cuda",  # Apple's GPUs have no float64
                 devices=devices,
                 num_nodes=num_nodes,
                 precision=precision,
@@ -26,5 +25,6 @@ def launch_fabric(accelerator: str, devices: int, num_nodes: int, precision: Any
             )
         except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"trainer: {error}") from error
+        check_precision(fabric.strategy.precision.precision)
         fabric.launch()
     return fabric

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fsreg.errors import InputError
+from fsreg.limits import MAX_GRID_STEPS
 from fsreg.tables.columns import infer_kind
 from fsreg.tables.names import find_column, listing, locate, source
 from fsreg.tables.values import Spelling, as_text, read_values
@@ -115,8 +116,9 @@ def target_resolution(y: np.ndarray) -> float | None:
     values, counts = np.unique(y, return_counts=True)
     if len(values) < 2 or len(values) > 0.9 * len(y):
         return None
-    gaps = np.diff(values)
+    span, gaps = np.ptp(values), np.diff(values)
+    gaps = gaps[gaps > 1e-12 * span]  # 0.3 and 0.1 + 0.2 are one value
     steps = (gaps.min() / parts for parts in range(1, 6))
     step = next((step for step in steps if np.allclose(gaps / step, np.round(gaps / step), rtol=0, atol=0.02)), 0.0)
-    atom = y.std() / 50 if counts.max() > 0.05 * len(y) else 0.0
+    atom = y.std() / 50 if counts.max() > 0.05 * len(y) and span > MAX_GRID_STEPS * step else 0.0
     return float(f"{max(step, atom):.6g}") or None

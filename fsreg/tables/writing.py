@@ -1,5 +1,6 @@
 """Data frames to a CSV file that is safe to open in a spreadsheet."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,9 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse a path that is one of the inputs under any name, or that lies in a folder of input tables."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of the file to write.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path} cannot be written: {folder} is not a folder that you may write to.")
     for source in inputs:
         if any(place.exists() and source.exists() and place.samefile(source) for place in (path, path.parent)):
             raise InputError(f"Writing {path} would change the input {source}. Choose another place.")
