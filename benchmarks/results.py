@@ -47,13 +47,15 @@ class Experiment:
 
 
 def image_baselines(data: str) -> list[Experiment]:
-    """On our recipe's images and augmentation, so that they are tuned as fairly as our models."""
+    """On our recipe's images and augmentation. Only the kernel methods get `turn`: with it, the rest stay at chance."""
     plain = {name: (f"baselines/{name}", "baselines/convolutional") for name in BASELINES[1:-1]}
     plain |= {name: (f"baselines/{name}",) for name in ("gp", "support_mean")}
     regularized = {f"mr_{name}": (f"baselines/{name}", "baselines/meta_regularized") for name in ("maml", "cnp")}
+    unturned = ("maml", "cnp", "mr_maml", "mr_cnp", "feature_transfer_1", "feature_transfer_100")
+    flags = dict.fromkeys(unturned, ("--data.augmentation.turn=0",))
     return [
-        Experiment(f"{data}_{n}", SLOW, (f"data/{data}_augmented", *parts))
-        for n, parts in (plain | regularized).items()
+        Experiment(f"{data}_{name}", SLOW, (f"data/{data}_augmented", *parts), flags.get(name, ()))
+        for name, parts in (plain | regularized).items()
     ]
 
 
