@@ -45,7 +45,9 @@ class Task:
         """Values that span the task's targets, with a margin."""
         y = torch.cat([self.support.y, self.query.y], 1).double()
         low, high = y.min().item(), y.max().item()
-        margin = 0.25 * ((high - low) or self.adapted.schema.y_std)
+        schema = self.adapted.schema
+        step = schema.grid[2] if schema.grid else 0.0  # a discrete target's neighbouring values must show
+        margin = max(0.25 * ((high - low) or schema.y_std), 2 * step)
         return torch.linspace(low - margin, high + margin, steps, dtype=y.dtype, device=y.device)
 
 
