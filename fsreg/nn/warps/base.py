@@ -65,7 +65,7 @@ class Warp(Recorded, nn.Module, ABC):
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Tensor, context: Tensor
     ) -> list[Tensor]:
         """The results of `function`, of which the first is the mapped `values`. Far ones map to themselves."""
-        shape = np.broadcast_shapes(values.shape, context.shape[:-1])  # torch's is twenty times slower
+        shape = np.broadcast_shapes(values.shape, context.shape[:-1])  # torch's is far slower
         context, near = context.flatten(0, -2).float(), values.abs() < _FAR
         points = context.shape[0]
         copies = math.prod(shape) // max(points, 1) or 1
