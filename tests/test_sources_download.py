@@ -25,11 +25,12 @@ class Publisher(BaseHTTPRequestHandler):
             self.send_error(404)
         else:
             time.sleep(0.1 * (self.path == "/slow"))
+            content = b"<!DOCTYPE html><title>Log in</title>" if self.path == "/login" else CONTENT
             self.send_response(200)
             self.send_header("Content-Type", "text/html" if self.path == "/login" else "application/octet-stream")
-            self.send_header("Content-Length", str(len(CONTENT) + (self.path == "/cut")))
+            self.send_header("Content-Length", str(len(content) + (self.path == "/cut")))
             self.end_headers()
-            self.wfile.write(CONTENT)
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -58,7 +59,7 @@ def test_concurrent_callers_share_one_download(server):
 
 @pytest.mark.parametrize(
     ("route", "cause"),
-    [("gone", "404"), ("cut", "broke off"), ("login", "web page"), ("silent", "timed out"), ("fine", "whole zip")],
+    [("gone", "404"), ("cut", "broken"), ("login", "web page"), ("silent", "timed out"), ("fine", "whole zip")],
 )
 def test_a_failed_download_leaves_nothing_and_says_what_to_do(server, tmp_path, monkeypatch, route, cause):
     if route == "silent":

@@ -1,10 +1,9 @@
 """The cache folder, and downloads into it."""
 
-import http.client
+import ftplib
 import logging
 import os
-import shutil
-import urllib.request
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
-from tqdm import tqdm
 
 from fsreg.errors import InputError
 from fsreg.files import replacing
@@ -56,7 +54,7 @@ def locate(path: Path | None, remote: Remote, *, download: bool) -> Path:
         if not target.exists():  # another process may have fetched it while this one waited
             try:
                 _fetch(remote, target)
-            except (OSError, http.client.HTTPException) as error:
+            except ftplib.all_errors as error:  # these include OSError, and so the errors of HTTP
                 raise InputError(f"Could not download {remote.filename} ({error}). {remedy}") from error
     return target
 
@@ -73,17 +71,16 @@ def locked(target: Path) -> Iterator[None]:
 
 
 def _fetch(remote: Remote, target: Path) -> None:
+    """No publisher's checksum is known, so a download is only checked to be a whole file of its kind."""
+    import pooch
+
     log.info("Downloading %s to %s", remote.url, target)
-    with urllib.request.urlopen(remote.url, timeout=TIMEOUT_SECONDS) as response, replacing(target) as file:
-        if response.headers.get_content_type() == "text/html":
-            raise OSError("the server sent a web page instead")
-        length = response.headers.get("Content-Length", "")
-        expected = int(length) if length.isdecimal() else None
-        with tqdm.wrapattr(file, "write", total=expected, desc=remote.filename) as counted:
-            shutil.copyfileobj(response, counted)
+    downloader = pooch.FTPDownloader if remote.url.startswith("ftp:") else pooch.HTTPDownloader
+    with replacing(target) as file:
+        downloader(timeout=TIMEOUT_SECONDS, progressbar=True, chunk_size=1 << 16)(remote.url, file, None)
         file.flush()
-        received = file.tell()
-        if received == 0 or expected not in (None, received):
-            raise OSError(f"the transfer broke off after {received:,} bytes")
-        if target.suffix == ".zip" and not zipfile.is_zipfile(file.name):
-            raise OSError("what arrived is not a whole zip archive")
+        with Path(file.name).open("rb") as arrived:
+            if re.match(rb"\s*(<!doctype html|<html|$)", arrived.read(1024), re.IGNORECASE):
+                raise OSError("the server sent a web page, or nothing")
+            if target.suffix == ".zip" and not zipfile.is_zipfile(arrived):
+                raise OSError("what arrived is not a whole zip archive")
