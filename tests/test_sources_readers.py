@@ -101,7 +101,7 @@ def test_a_bad_power_line_is_named(tmp_path, power_lines, line, cause):
 def test_nasdaq_picks_columns_and_leaves_gaps_open(tmp_path):
     path = written(tmp_path / "prices.csv", ["AAL,YHOO,NDX", "1,2,3", "4,,6", "", "7,8,NaN"])
     np.testing.assert_array_equal(read_nasdaq(path, ["ndx", "YHOO"], download=False), [[3, 6, np.nan], [2, np.nan, 8]])
-    with pytest.raises(InputError, match=r"no columns named 'MSFT'.*AAL"):
+    with pytest.raises(InputError, match=r"no column 'MSFT'.*AAL"):
         read_nasdaq(path, ["MSFT"], download=False)
 
 

@@ -12,6 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from fsreg.datamodules.sources.files import File
 from fsreg.errors import InputError
+from fsreg.tables.names import column_position
 
 MISSING_MARKS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 
@@ -37,16 +38,6 @@ def read_header(file: File, separator: str) -> list[str]:
     return [name.strip() for name in names]
 
 
-def find_columns(file: File, header: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted name stands in the header, in any letter case."""
-    names = [name.casefold() for name in header]
-    for name in wanted:
-        if (count := names.count(name.casefold())) != 1:
-            listed = ", ".join(map(ascii, header))[:800]
-            raise InputError(f"{file.path} has {count or 'no'} columns named {name!r}, and needs one. It has: {listed}")
-    return [names.index(name.casefold()) for name in wanted]
-
-
 def read_cells(
     file: File, names: Sequence[str], *, separator: str | None, header: bool, keep: Sequence[str] | None = None
 ) -> pd.DataFrame:
@@ -55,7 +46,9 @@ def read_cells(
     Every line must have one cell for each of `names`. A separator of None stands for runs of white space.
     """
     first_line(file)
-    columns = range(len(names)) if keep is None else find_columns(file, names, keep)
+    columns = (
+        range(len(names)) if keep is None else [column_position(pd.Index(names), name, file.path) for name in keep]
+    )
     content = file.content
     if separator is None:
         content = b"\n".join(b"\t".join(line.split()) for line in content.splitlines())

@@ -9,16 +9,9 @@ import pandas as pd
 
 from fsreg.datamodules.sources.download import Remote, locate
 from fsreg.datamodules.sources.files import File, read_file, read_files
-from fsreg.datamodules.sources.text import (
-    convert,
-    find_columns,
-    first_line,
-    malformed,
-    read_cells,
-    read_header,
-    to_numbers,
-)
+from fsreg.datamodules.sources.text import convert, first_line, malformed, read_cells, read_header, to_numbers
 from fsreg.errors import InputError
+from fsreg.tables.names import column_position
 
 log = logging.getLogger(__name__)
 
@@ -146,8 +139,9 @@ def _sheet_cells(file: File, table: Table) -> pd.DataFrame:
     sheet = sheet[(sheet != "").any(axis=1)]
     if len(sheet) < 2:
         raise malformed(file, "its first sheet has no rows of data")
-    header = [name.partition("(")[0].strip() for name in sheet.iloc[0]]  # units follow in brackets
-    return sheet.iloc[1:, find_columns(file, header, table.names)].set_axis(table.names, axis=1)
+    header = pd.Index([name.partition("(")[0] for name in sheet.iloc[0]])  # units follow in brackets
+    columns = [column_position(header, name, file.path) for name in table.names]
+    return sheet.iloc[1:, columns].set_axis(table.names, axis=1)
 
 
 def _to_categories(file: File, cells: pd.Series, levels: tuple[str, ...]) -> pd.Categorical:

@@ -25,21 +25,30 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
 
 def matching_columns(frame: pd.DataFrame, name: str) -> list:
     """The column of exactly this name or, failing that, those that differ by case, spaces or underscores."""
-    if name in frame.columns:
-        return [name] * len(frame.columns.get_indexer_for([name]))
-    return [column for column in frame.columns if name_key(column) == name_key(name)]
+    return [frame.columns[position] for position in _matches(frame.columns, name)]
 
 
-def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
-    matches = matching_columns(frame, name)
+def column_position(header: pd.Index, name: str, table: object) -> int:
+    """Where the one column that matches `name` stands in the header of `table`."""
+    matches = _matches(header, name)
     if not matches:
         raise InputError(
-            f"{source(frame)} has no column {name!r}. Its header row names {listing(frame.columns)}. "
+            f"{table} has no column {name!r}. Its header row names {listing(header)}. "
             "Add the column or correct the name."
         )
     if len(matches) > 1:
-        raise InputError(f"{source(frame)} has several columns that match {name!r}: {listing(matches)}. Rename one.")
-    return frame[matches[0]]
+        raise InputError(f"{table} has several columns that match {name!r}: {listing(header[matches])}. Rename one.")
+    return matches[0]
+
+
+def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    return frame.iloc[:, column_position(frame.columns, name, source(frame))]
+
+
+def _matches(header: pd.Index, name: str) -> list[int]:
+    if name in header:
+        return header.get_indexer_for([name]).tolist()
+    return [position for position, column in enumerate(header) if name_key(column) == name_key(name)]
 
 
 def source(frame: pd.DataFrame) -> str:
