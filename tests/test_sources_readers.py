@@ -147,12 +147,12 @@ def test_incomplete_rows_are_left_out_and_logged(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("abalone", b"sex,a,b,c,d,e,f,g,rings\nM,1,1,1,1,1,1,1,7\n", "line 1: sex 'sex' is not F or I or M"),
+        ("abalone", b"sex,a,b,c,d,e,f,g,rings\nM,1,1,1,1,1,1,1,7\n", "line 1, column 'sex': 'sex' is not F or I or M"),
         ("abalone", b"M;1;1;1;1;1;1;1;7\n", "Expected 9 columns"),
         ("abalone", "M,1,1,1,1,1,1,1,7\n".encode("utf-16"), "UTF-8"),
-        ("abalone", b"M,1,1,1,1,1,1,1,\n", "rings has no values"),
+        ("abalone", b"M,1,1,1,1,1,1,1,\n", "rings.* has no values"),
         ("housing", b"", "Empty"),
-        ("wine", b"", "line 1 should name the columns"),
+        ("wine", b"", "Empty"),
         ("energy", b"1 2 3\n", "Excel"),
         ("iris", b"", "Choose from abalone"),
     ],

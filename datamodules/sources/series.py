@@ -8,7 +8,7 @@ import numpy as np
 
 from fsreg.datamodules.sources.download import Remote, locate
 from fsreg.datamodules.sources.files import File, read_file, read_files
-from fsreg.datamodules.sources.text import first_line, malformed, read_cells, read_header, refuse_where, to_numbers
+from fsreg.datamodules.sources.text import first_line, malformed, read_cells, refuse_where, to_numbers
 
 NASDAQ = Remote("https://cseweb.ucsd.edu/~yaq007/nasdaq100.zip", "nasdaq100.zip")
 EEG = Remote(
@@ -20,8 +20,7 @@ EEG = Remote(
 def read_nasdaq(path: Path | None, columns: Sequence[str], *, download: bool) -> list[np.ndarray]:
     """For each ticker, float64 prices by trading minute, NaN where one is missing."""
     file = read_file(locate(path, NASDAQ, download=download), "nasdaq100_padding.csv")
-    cells = read_cells(file, read_header(file, ","), separator=",", header=True, keep=columns)
-    return [to_numbers(file, column) for _, column in cells.items()]
+    return [to_numbers(column) for _, column in read_cells(file, columns, separator=",").items()]
 
 
 def read_eeg(path: Path | None, recordings: Sequence[str], channel: str, *, download: bool) -> list[np.ndarray]:
@@ -34,14 +33,14 @@ def _read_channel(file: File, channel: str) -> np.ndarray:
     labels = re.search(r'labels:([^,"]+)', first_line(file), re.IGNORECASE)
     if labels is None:
         raise malformed(file, "line 1 lacks the headset's 'labels:' field, which names the columns")
-    cells = read_cells(file, labels[1].split(), separator=",", header=True, keep=["COUNTER", "INTERPOLATED", channel])
-    counter, interpolated, samples = (to_numbers(file, column) for _, column in cells.items())
+    cells = read_cells(file, ["COUNTER", "INTERPOLATED", channel], separator=",", names=labels[1].split(), skip=1)
+    counter, interpolated, samples = (to_numbers(column) for _, column in cells.items())
     samples[interpolated > 0] = np.nan  # the headset's software made these up
 
     # The counter runs round once a second, so a jump in it tells how many rows were lost.
     steps = np.diff(counter, prepend=np.nan)
     lost = np.nan_to_num((steps - 1) % (np.nanmax(counter, initial=0) + 1))
-    refuse_where(file, cells.iloc[:, 0], lost.cumsum() > len(samples), "does not count the samples")
+    refuse_where(cells.iloc[:, 0], lost.cumsum() > len(samples), "does not count the samples")
     positions = np.arange(len(samples)) + lost.cumsum().astype(np.int64)
     series = np.full(positions[-1] + 1, np.nan)
     series[positions] = samples

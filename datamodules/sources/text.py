@@ -1,20 +1,18 @@
 """Strict parsing of the publishers' text tables: what does not fit a format is refused by line, never guessed at."""
 
-import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+from pyarrow import csv
 
 from fsreg.datamodules.sources.files import File
 from fsreg.errors import InputError
-from fsreg.tables.names import column_position
-
-MISSING_MARKS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+from fsreg.tables.names import PLACE, column_position, quote_cell
+from fsreg.tables.values import is_missing
 
 
 def malformed(file: File, cause: str) -> InputError:
@@ -30,70 +28,52 @@ def first_line(file: File) -> str:
         raise malformed(file, "it is not UTF-8 text") from error
 
 
-def read_header(file: File, separator: str) -> list[str]:
-    """The names in line 1."""
-    names = next(csv.reader([first_line(file)], delimiter=separator, skipinitialspace=True))
-    if len(names) < 2:
-        raise malformed(file, f"line 1 should name the columns, separated by {separator!r}")
-    return [name.strip() for name in names]
-
-
 def read_cells(
-    file: File, names: Sequence[str], *, separator: str | None, header: bool, keep: Sequence[str] | None = None
+    file: File, keep: Sequence[str], *, separator: str | None, names: Sequence[str] | None = None, skip: int = 0
 ) -> pd.DataFrame:
-    """The text of the columns `keep` (default: all), indexed by line number, without the empty lines.
+    """The text of the columns `keep`, indexed by file and line, without the empty lines.
 
-    Every line must have one cell for each of `names`. A separator of None stands for runs of white space.
+    Args:
+        separator: None stands for runs of white space.
+        names: A name for each cell of a line. By default line 1 gives them.
+        skip: Lines before the data, if `names` are given.
     """
-    first_line(file)
-    columns = (
-        range(len(names)) if keep is None else [column_position(pd.Index(names), name, file.path) for name in keep]
-    )
-    content = file.content
+    header, content = first_line(file), file.content
+    if names is None:
+        names, skip = [name.strip(' "') for name in header.split(separator)], 1
     if separator is None:
         content = b"\n".join(b"\t".join(line.split()) for line in content.splitlines())
     keys = [str(column) for column in range(len(names))]
     try:
-        table = arrow_csv.read_csv(
+        table = csv.read_csv(
             io.BytesIO(content),
-            arrow_csv.ReadOptions(column_names=keys, skip_rows=int(header), use_threads=False),
-            arrow_csv.ParseOptions(delimiter=separator or "\t", ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+            csv.ReadOptions(column_names=keys, skip_rows=skip, use_threads=False),
+            csv.ParseOptions(delimiter=separator or "\t", ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid as error:
         raise malformed(file, ascii(str(error))[1:-1].replace("Row #", "line ")[:200]) from error
-    cells = table.to_pandas(types_mapper=pd.ArrowDtype)
-    cells.index += 1 + header
-    cells = cells.iloc[:, list(columns)][(cells != "").any(axis=1)]
+    return select_cells(file, table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(names, axis=1), keep, 1 + skip)
+
+
+def select_cells(file: File, cells: pd.DataFrame, keep: Sequence[str], line: int) -> pd.DataFrame:
+    """The columns `keep` of the rows that are not empty. The first row stands on `line`."""
+    cells.index = pd.MultiIndex.from_product([[str(file.path)], range(line, line + len(cells))], names=PLACE)
+    cells = cells.iloc[:, [column_position(cells.columns, name, file.path) for name in keep]][(cells != "").any(axis=1)]
     if cells.empty:
         raise malformed(file, "it has no rows of data")
-    return cells.set_axis(list(keep or names), axis=1)
+    return cells.set_axis(keep, axis=1)
 
 
-def convert(file: File, cells: pd.Series, parse: Callable[[pd.Index], pd.Index], expected: str) -> np.ndarray:
-    """Parse a column of `read_cells`, each distinct text once. Cells marked as missing become NaN or NaT."""
-    codes, distinct = pd.factorize(cells)
-    texts = pd.Index(distinct.tolist(), dtype=object).str.strip()
-    missing = texts.str.lower().isin(MISSING_MARKS)
-    if missing.all():
-        raise malformed(file, f"the column {cells.name} has no values")
-    values = parse(texts.where(~missing))
-    refuse_where(file, cells, (values.isna() & ~missing)[codes], f"is not {expected}")
-    return values.to_numpy()[codes]
-
-
-def to_numbers(file: File, cells: pd.Series) -> np.ndarray:
+def to_numbers(cells: pd.Series) -> np.ndarray:
     """A column of `read_cells` as float64, with NaN where it is marked as missing."""
-
-    def finite_numbers(texts: pd.Index) -> pd.Index:
-        numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)
-        return numbers.where(np.isfinite(numbers))
-
-    return convert(file, cells, finite_numbers, "a finite number")
+    missing, numbers = is_missing(cells), np.array(pd.to_numeric(cells.astype(object), errors="coerce"), float)
+    refuse_where(cells, ~np.isfinite(numbers) & ~missing, "is not a finite number")
+    refuse_where(cells, missing & missing.all(), "starts a column that has no values")
+    return numbers
 
 
-def refuse_where(file: File, cells: pd.Series, bad: np.ndarray, complaint: str) -> None:
+def refuse_where(cells: pd.Series, bad: np.ndarray, complaint: str) -> None:
     """Raise for the first bad cell of a column, if there is one."""
     if bad.any():
-        row = bad.argmax()
-        raise malformed(file, f"line {cells.index[row]}: {cells.name} {cells.iloc[row][:40]!r} {complaint}")
+        raise InputError(f"{quote_cell(cells, bad)} {complaint}. Use the file whole, as its publisher ships it.")

@@ -5,13 +5,14 @@ import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fsreg.datamodules.sources.download import Remote, locate
 from fsreg.datamodules.sources.files import File, read_file, read_files
-from fsreg.datamodules.sources.text import convert, first_line, malformed, read_cells, read_header, to_numbers
+from fsreg.datamodules.sources.text import first_line, malformed, read_cells, refuse_where, select_cells, to_numbers
 from fsreg.errors import InputError
-from fsreg.tables.names import column_position
+from fsreg.tables.values import as_text, is_missing
 
 log = logging.getLogger(__name__)
 
@@ -113,37 +114,25 @@ def read_uci(name: str, path: Path | None, *, download: bool) -> tuple[pd.DataFr
 
 def _parse(file: File, table: Table) -> pd.DataFrame:
     cells = _sheet_cells(file, table) if table.url.endswith((".xls", ".xlsx")) else _text_cells(file, table)
-    return pd.DataFrame(
-        {
-            name: _to_categories(file, column, table.categories[name])
-            if name in table.categories
-            else to_numbers(file, column)
-            for name, column in cells.items()
-        }
-    )
+    return pd.DataFrame({name: _convert(column, table.categories.get(name)) for name, column in cells.items()})
 
 
 def _text_cells(file: File, table: Table) -> pd.DataFrame:
-    names = read_header(file, table.separator or " ") if table.header else table.names
-    if table.spare_columns:
-        names += [""] * (len(first_line(file).split(table.separator)) - len(names))
-    return read_cells(file, names, separator=table.separator, header=table.header, keep=table.names)
+    spare = [""] * (len(first_line(file).split(table.separator)) - len(table.names)) if table.spare_columns else []
+    return read_cells(file, table.names, separator=table.separator, names=None if table.header else table.names + spare)
 
 
 def _sheet_cells(file: File, table: Table) -> pd.DataFrame:
     try:
-        sheet = pd.read_excel(io.BytesIO(file.content), header=None, dtype=str, keep_default_na=False)
+        sheet = pd.read_excel(io.BytesIO(file.content), dtype=str, keep_default_na=False)
     except Exception as error:  # each Excel engine has its own exceptions
         raise malformed(file, "it is not a whole Excel workbook") from error
-    sheet.index += 1
-    sheet = sheet[(sheet != "").any(axis=1)]
-    if len(sheet) < 2:
-        raise malformed(file, "its first sheet has no rows of data")
-    header = pd.Index([name.partition("(")[0] for name in sheet.iloc[0]])  # units follow in brackets
-    columns = [column_position(header, name, file.path) for name in table.names]
-    return sheet.iloc[1:, columns].set_axis(table.names, axis=1)
+    return select_cells(file, sheet.rename(columns=lambda name: str(name).partition("(")[0]), table.names, 2)
 
 
-def _to_categories(file: File, cells: pd.Series, levels: tuple[str, ...]) -> pd.Categorical:
-    spellings = {level.lower(): level for level in levels} | {level: level for level in levels}
-    return pd.Categorical(convert(file, cells, lambda texts: texts.map(spellings), " or ".join(levels)), levels)
+def _convert(cells: pd.Series, levels: tuple[str, ...] | None) -> np.ndarray | pd.Categorical:
+    if levels is None:
+        return to_numbers(cells)
+    codes = pd.Index(levels).get_indexer(as_text(cells).str.upper())
+    refuse_where(cells, (codes < 0) & ~is_missing(cells), f"is not {' or '.join(levels)}")
+    return pd.Categorical.from_codes(codes, levels)
