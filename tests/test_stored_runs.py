@@ -8,24 +8,42 @@ import pytest
 
 import fsreg
 from fsreg.cli import run
+from fsreg.datamodules import Sines
+from fsreg.nn.backbones import MLP
+from fsreg.nn.warps import SplineWarp
 from fsreg.runs.folder import RunFolder
 from tests.helpers import ROOT, logged
 
 STORED = ROOT / "tests/stored/format_1"
 PREDICTIONS = json.loads((STORED / "predictions.json").read_text())
+FINAL_LOSSES = json.loads((STORED / "final_losses.json").read_text())  # of the same runs, never stopped
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
-def test_a_checkpoint_predicts_what_it_did_when_it_was_saved(name):
-    arguments = PREDICTIONS[name]["arguments"]
-    arguments = [np.uint8(one) if np.ndim(one) == 3 else one for one in arguments]
-    mean = fsreg.load(STORED / f"{name}.ckpt").predict(*arguments).mean
-    assert mean.tolist() == pytest.approx(PREDICTIONS[name]["mean"], rel=1e-4, abs=1e-5)
+def test_a_checkpoint_predicts_what_it_did_when_it_was_saved(name, tmp_path):
+    stored = PREDICTIONS[name]
+    arguments = [np.uint8(one) if np.ndim(one) == 3 else one for one in stored["arguments"]]
+    fsreg.load(STORED / f"{name}.ckpt").save(tmp_path / "again.ckpt")
+    for path in (STORED / f"{name}.ckpt", tmp_path / "again.ckpt"):
+        prediction = fsreg.load(path).predict(*arguments)
+        assert prediction.mean.tolist() == pytest.approx(stored["mean"], rel=1e-4, abs=1e-5)
+        if "q90" in stored:
+            assert prediction.quantile(0.9).tolist() == pytest.approx(stored["q90"], rel=1e-4, abs=1e-5)
 
 
-def test_a_stopped_run_resumes(tmp_path, no_figures):
-    folder = RunFolder(shutil.copytree(STORED / "stopped", tmp_path / "run"))
+@pytest.mark.parametrize("name", ["stopped", *FINAL_LOSSES])
+def test_a_stopped_run_resumes(name, tmp_path, monkeypatch, no_figures):
+    folder = RunFolder(shutil.copytree(STORED / name, tmp_path / "run"))
     before = logged(folder.path, "val/loss")
-    run(["fit", f"--config={folder.config}", f"--run_dir={folder.path}"])
+    monkeypatch.chdir(STORED)
+    if name == "stopped_python":
+        backbone = MLP(widths=[4], features=2, activation="silu")
+        model = fsreg.NGGP(backbone, warp=SplineWarp(bins=3, width=3), gp_lr=0.02)
+        data = Sines(validation_tasks=2, test_tasks=2)
+        fsreg.fit(model, data, max_steps=20, run_dir=folder.path, logger=False, enable_progress_bar=False)
+    else:
+        run(["fit", f"--config={folder.config}", f"--run_dir={folder.path}"])
     assert folder.read_results()["steps"] == 20
     assert before.items() < logged(folder.path, "val/loss").items()
+    if name in FINAL_LOSSES:
+        assert logged(folder.path, "train/loss")[20] == pytest.approx(FINAL_LOSSES[name], abs=1e-3)
