@@ -5,13 +5,13 @@ import sys
 import torch
 
 import fsreg
-from fsreg.callbacks import plots
 from fsreg.datamodules import BimodalSines
+from fsreg.evaluation import drawing, plots
 
 if __name__ == "__main__":
     *checkpoints, output = sys.argv[1:]
     episodes = next(BimodalSines().evaluation_batches("heldout"))
-    figure, all_axes = plots.panels(len(checkpoints), size=(4.6, 3.0))
+    figure, all_axes = drawing.panels(len(checkpoints), size=(4.6, 3.0))
     with torch.no_grad():
         for axes, model in zip(all_axes, map(fsreg.load, checkpoints), strict=True):
             plots.curve(axes, plots.Task.take(model, episodes, 0))

@@ -16,13 +16,11 @@ import torch
 
 from benchmarks import textbook
 from fsreg.cli import run
-from fsreg.cli.configs import expand_configs
-from fsreg.cli.training import Settings
 from fsreg.datamodules.base import EpisodicData
 from fsreg.episodes import Episodes
+from fsreg.inputs.schema import Standardizer
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.quiet import quiet_lightning
-from fsreg.schema import Standardizer
+from fsreg.runs.settings import Settings
 
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
 FEW_SCORES = "--data.test_tasks=2 --data.validation_tasks=2"
@@ -62,8 +60,7 @@ class Bench:
         return [f"--config={name}", *flags, *path, f"--trainer.accelerator={self.device.type}"]
 
     def settings(self, config: str) -> Settings:
-        with quiet_lightning():
-            return Settings("fit", expand_configs(self.arguments(config))[0])
+        return Settings("fit", self.arguments(config))
 
     def fit(self, config: str) -> RunFolder:
         """The `fit` command, with its default logging."""

@@ -8,10 +8,10 @@ import torch
 import fsreg
 from benchmarks.harness import FEW_SCORES, TRAIN, Bench, Row, alone, compare, process
 from benchmarks.training import SPLINE
-from fsreg.models.base import Model
+from fsreg.inference.model import TrainedModel
 
 
-def trained(bench: Bench, config: str) -> Model:
+def trained(bench: Bench, config: str) -> TrainedModel:
     return fsreg.load(bench.fit(f"{config} {FEW_SCORES} --trainer.max_steps=100").best).to(bench.device)
 
 
@@ -41,8 +41,8 @@ def prediction(bench: Bench) -> Iterator[Row]:
 
     def milliseconds(name: str, task: list[torch.Tensor], repeats: int, *, moments: bool = False) -> str:
         def predict() -> object:
-            law = models[name].predict(*task)
-            return (law.mean, law.std) if moments else law.quantile([0.05, 0.5, 0.95])
+            distribution = models[name].predict(*task)
+            return (distribution.mean, distribution.std) if moments else distribution.quantile([0.05, 0.5, 0.95])
 
         return f"{float(f'{1e3 * bench.seconds(predict, repeats):.3g}'):g} ms"
 

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import inference, tdgp, training
 from benchmarks.harness import Bench
-from fsreg.runs.tables import as_markdown
+from fsreg.evaluation.text import as_markdown
 from tests.fake_data import write_fake_data
 
 SECTIONS = {

@@ -11,16 +11,16 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from fsreg.tables.columns import Columns
+from fsreg.inputs.table import TableEncoder
 
 LEVELS = np.linspace(0.01, 0.99, 50)
 
 
 def features(train: pd.DataFrame, *others: pd.DataFrame) -> list[np.ndarray]:
     """The features that fsreg sees, standardised on the training rows."""
-    columns = Columns.fit(train.drop(columns=["task", "y"]))
-    x = columns.encode(train)
-    return [(columns.encode(frame) - x.mean(0)) / x.std(0) for frame in (train, *others)]
+    columns = TableEncoder.fit(train.drop(columns=["task", "y"]))
+    x = columns.encode(train).numpy()
+    return [(columns.encode(frame).numpy() - x.mean(0)) / x.std(0) for frame in (train, *others)]
 
 
 def per_task_gp(train: pd.DataFrame, support: pd.DataFrame, query: pd.DataFrame) -> np.ndarray:

@@ -12,11 +12,11 @@ from torch import Tensor
 import fsreg
 from benchmarks.harness import TRAIN, Bench, Row, alone, compare, process
 from fsreg.episodes import Episodes, Points
+from fsreg.evaluation.text import as_markdown
 from fsreg.inputs import Vectors
+from fsreg.inputs.schema import Schema
 from fsreg.nn.variational.collapsed import CollapsedGP
 from fsreg.nn.variational.psi import Latent
-from fsreg.runs.tables import as_markdown
-from fsreg.schema import Schema
 
 
 class DirectGP(CollapsedGP):
@@ -37,8 +37,9 @@ def training_step(points: int, device: torch.device, *, direct: bool = False) ->
     support = Points(x, x.prod(-1).sin().double())
     regressor = fsreg.TDGP(inducing=50, hidden_inducing=25, bias=False).regressor
     if direct:
-        regressor = DirectGP(regressor.map, inducing=50, start_noise=0.3)
-    regressor.build(Schema.fit(Vectors(["a", "b"]), x[0], support.y[0], ordinary=True))
+        regressor = DirectGP(regressor.map)
+        regressor.set_output(inducing=50, start_noise=0.3, warp=None)
+    regressor.build(Schema.fit(Vectors(["a", "b"]), x[0], support.y[0], single_task=True))
     regressor.initialize(support)
     episodes = Episodes(support, support.columns(slice(0))).to(device)
     optimizer = torch.optim.Adam(regressor.to(device).parameters(), fused=True)

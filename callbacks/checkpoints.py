@@ -6,8 +6,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from fsreg.checkpoint import read_checkpoint, write_checkpoint
 from fsreg.errors import TrainingError
+from fsreg.inference.checkpoint import read_checkpoint, write_checkpoint
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -12,14 +12,15 @@ import torch
 from lightning import LightningDataModule
 from torch import Generator, Tensor
 
+from fsreg.blueprint import Recorded
 from fsreg.datamodules.augmentation import Augmentation
 from fsreg.datamodules.samplers import Sampler, split_points
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.inputs import Encoder
-from fsreg.schema import Schema
+from fsreg.inputs.schema import Schema
 
-_NUMBERS_IN_A_BATCH = 2**22  # bounds an evaluation batch's inputs and covariances
+_NUMBERS_IN_A_BATCH = 2**22  # of an evaluation. It decides which episodes are drawn, so it is the same on every device
 
 
 @dataclass
@@ -28,6 +29,7 @@ class EvaluationSet:
 
     Attributes:
         unit: Scores are reported in multiples of this. The model never sees it.
+        standardized: Whether to add the scores that papers on single tasks report.
     """
 
     sampler: Sampler
@@ -35,6 +37,7 @@ class EvaluationSet:
     support: int
     query: int
     unit: float = 1.0
+    standardized: bool = False
 
     def __post_init__(self) -> None:
         if min(self.support, self.query) < 0:
@@ -51,7 +54,7 @@ class Splits:
         fingerprint: Changes when the data does.
         resolution: The step of a discrete target, which is dequantised by uniform noise this wide.
         period: After this much a circular target repeats.
-        known: In ordinary regression, the rows that the trained model stays conditioned on.
+        known: In single-task regression, the rows that the trained model stays conditioned on.
     """
 
     train: Sampler
@@ -67,7 +70,7 @@ class Splits:
     known: Points | None = None
 
 
-class EpisodicData(LightningDataModule, ABC):
+class EpisodicData(Recorded, LightningDataModule, ABC):
     """Serves a step's batch as a pure function of (seed, split, step), of which each rank takes its share.
 
     Args:
@@ -116,6 +119,11 @@ class EpisodicData(LightningDataModule, ABC):
         """What results call this data."""
         return type(self).__name__.lower()
 
+    def idle_options(self) -> dict[str, str]:
+        counts = ("validation_tasks", "test_tasks", "test_support") if self.splits.known is not None else ()
+        idle = dict.fromkeys(counts, "a single task is scored on all its held-out rows")
+        return idle | ({"download": "a path is given"} if getattr(self, "path", None) else {})
+
     def folds(self) -> list["EpisodicData"]:
         """The data modules to train on, one run each."""
         return [self]
@@ -128,7 +136,7 @@ class EpisodicData(LightningDataModule, ABC):
     def schema(self) -> Schema:
         splits = self.splits
         details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
-        details |= {"step": splits.resolution, "ordinary": splits.known is not None}
+        details |= {"step": splits.resolution, "single_task": splits.known is not None}
         schema = Schema.fit(splits.encoder, *splits.train.points(), **details)
         if self.augmentation is not None and len(schema.shape) == 1:
             raise InputError("data.augmentation changes images, and this data has none")
@@ -138,7 +146,7 @@ class EpisodicData(LightningDataModule, ABC):
         """Training points for a model's starting values."""
         tasks = max(1, min(64, _NUMBERS_IN_A_BATCH // ((self.support + self.query) * math.prod(self.schema.shape))))
         generator = seeded(self.training_seed, "sample")
-        episodes = self.splits.train.draw(1 if self.schema.ordinary else tasks, self.support, self.query, generator)
+        episodes = self.splits.train.draw(tasks, self.support, self.query, generator)
         return episodes.support.join(episodes.query).map(Tensor.cpu)
 
     def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> Episodes:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits, seeded
-from fsreg.datamodules.rows import OrdinaryData, Rows
 from fsreg.datamodules.samplers import Groups
+from fsreg.datamodules.single_task import Rows, SingleTaskData
 from fsreg.datamodules.sources.files import fingerprint
 from fsreg.datamodules.sources.grid import ETOPO1_ANDES, Box, Grid, read_grid
 from fsreg.errors import InputError
@@ -39,7 +39,7 @@ class Terrain(EpisodicData):
         return "etopo1" if self.grid.source.startswith("ETOPO1") else "gebco"
 
 
-class GEBCO(Terrain, OrdinaryData):
+class GEBCO(Terrain, SingleTaskData):
     """The TDGP article's benchmark: cross-validation on random nodes of a grid.
 
     Args:

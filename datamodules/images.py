@@ -7,8 +7,9 @@ from torch import Tensor
 
 from fsreg.datamodules.table import Table
 from fsreg.errors import InputError
-from fsreg.inputs import Encoder
-from fsreg.inputs.table import ImageColumn
+from fsreg.inputs import Encoder, Images
+from fsreg.inputs.image_column import ImageColumn
+from fsreg.inputs.table import TableEncoder
 from fsreg.tables.names import find_column
 
 
@@ -43,7 +44,6 @@ class ImageTable(Table):
     def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         self.check_memory(len(inputs) * self.channels * self.size**2, "Use fewer pictures, or lower data.size")
         paths = find_column(inputs, self.image_column).name
-        lines = [f"{paths}: images, resized to {self.size} by {self.size}"]
-        lines += [f"{name}: not used, since the image is the only input" for name in inputs.columns.drop(paths)]
-        encoder = ImageColumn(self.channels, [self.size, self.size], column=self.image_column)
-        return encoder, encoder.encode(inputs), lines
+        unused = [[name, "the image is the only input"] for name in inputs.columns.drop(paths)]
+        encoder = TableEncoder([ImageColumn(self.image_column, Images(self.channels, [self.size] * 2))], unused)
+        return encoder, encoder.encode(inputs), encoder.describe()

@@ -91,13 +91,13 @@ class Groups(Sampler):
         count = min(support + query, self.largest)
         rows = self.starts[group, None] + self.choose(sizes, count, generator)
         if self.smallest >= support + query:
-            return split_points(self._take(rows), support, group)
+            return split_points(Points.gather(self.x, self.y, rows), support, group)
         in_support = (sizes - (-(-sizes // 4)).clamp(max=query)).clamp(max=support)
         support_slots, query_slots = torch.arange(support).expand(tasks, -1), in_support + torch.arange(query)
         support_mask, query_mask = support_slots < in_support, query_slots < sizes
         return Episodes(
-            self._take(rows.gather(1, support_slots * support_mask), support_mask),
-            self._take(rows.gather(1, query_slots * query_mask), query_mask),
+            Points.gather(self.x, self.y, rows.gather(1, support_slots * support_mask), support_mask),
+            Points.gather(self.x, self.y, rows.gather(1, query_slots * query_mask), query_mask),
             group,
         )
 
@@ -114,11 +114,6 @@ class Groups(Sampler):
         if self.ordered:
             return chosen
         return chosen.gather(1, (torch.rand(chosen.shape, generator=generator) + (slots >= sizes)).argsort())
-
-    def _take(self, rows: Tensor, mask: Tensor | None = None) -> Points:
-        rows = rows.to(self.x.device, non_blocking=True)
-        x = self.x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        return Points(x, self.y[rows], None if mask is None else mask.to(self.x.device, non_blocking=True))
 
 
 class Windows(Sampler):

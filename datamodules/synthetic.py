@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsreg.datamodules.rows import OrdinaryData, Rows
+from fsreg.datamodules.single_task import Rows, SingleTaskData
 from fsreg.datamodules.sources.files import fingerprint
 from fsreg.inputs import Vectors
 
@@ -14,7 +14,7 @@ _POINTS = 350
 _C = 3.1414  # the article's constant, which is not π
 
 
-class Synthetic(OrdinaryData):
+class Synthetic(SingleTaskData):
     """y = sinc(t) − t², with t = 2x₁² sin(c x₁) + 2x₂ cos(c x₁) and no noise: two inputs, one latent dimension.
 
     The points and their division are the article's, whatever the seed.

@@ -12,14 +12,13 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
 from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits, seeded
-from fsreg.datamodules.rows import Rows
+from fsreg.datamodules.forecasts import Forecasts
 from fsreg.datamodules.samplers import Groups
+from fsreg.datamodules.single_task import Rows
 from fsreg.datamodules.sources.files import fingerprint
-from fsreg.datamodules.table_forecasts import Forecasts
 from fsreg.errors import InputError
 from fsreg.inputs import Encoder, Vectors, as_finite_tensor
-from fsreg.inputs.table import TableColumns
-from fsreg.tables.columns import Columns
+from fsreg.inputs.table import TableEncoder
 from fsreg.tables.names import find_column, listing, name_key, source
 from fsreg.tables.reading import read_table
 from fsreg.tables.rows import TEST, TRAIN, VALIDATION, LabelledRows, labelled_rows, split_rows, target_resolution
@@ -29,7 +28,7 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 10**9
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
-_ORDINARY_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
+_SINGLE_TASK_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
 
 
 class Table(EpisodicData):
@@ -46,9 +45,9 @@ class Table(EpisodicData):
         ignore: Columns that are not inputs.
         decimal: Whether `1,234` has a decimal `comma` or not, where the table does not show it.
         date_order: How to read `01/02/2024`, where the table does not show it.
-        tasks_per_step: Tasks in a training step, over all devices. By default 16, or 1 in ordinary regression.
-        support: The most support rows in a training episode. By default 32, or 300 in ordinary regression.
-        query: Query rows in a training episode. By default 16, or 100 in ordinary regression.
+        tasks_per_step: Tasks in a training step, over all devices. By default 16, or 1 in single-task regression.
+        support: The most support rows in a training episode. By default 32, or 300 in single-task regression.
+        query: Query rows in a training episode. By default 16, or 100 in single-task regression.
         min_support: The fewest support rows in a training episode. By default none, so that the prior is trained too.
         test_support: Support rows when scoring. By default 10, or half of a typical task if that is fewer.
     """
@@ -80,9 +79,9 @@ class Table(EpisodicData):
         self.path = None if path is None else Path(path).expanduser()
         if task_column is None and self.path is not None and self.path.is_dir():
             task_column = "task"
-        self.ordinary = task_column is None and time_column is None
+        single_task = task_column is None and time_column is None
         given = {"tasks_per_step": tasks_per_step, "support": support, "query": query, "min_support": min_support}
-        usual = _ORDINARY_EPISODES if self.ordinary else _TASK_EPISODES
+        usual = _SINGLE_TASK_EPISODES if single_task else _TASK_EPISODES
         kwargs |= {name: usual[name] if value is None else value for name, value in given.items()}
         super().__init__(**kwargs)
         if not 0 < held_out < 0.5 or (test_support or 0) < 0:
@@ -90,7 +89,7 @@ class Table(EpisodicData):
         if split is not None and {"task": task_column, "time": time_column}[split] is None:
             raise InputError(f"a split by {split} needs data.{split}_column")
         self.target, self.task_column, self.time_column = target, task_column, time_column
-        self.split = split or ("row" if self.ordinary else "task" if time_column is None else "time")
+        self.split = split or ("row" if single_task else "task" if time_column is None else "time")
         self.held_out, self.test_support, self.spelling = held_out, test_support, Spelling(decimal, date_order)
         self.categorical, self.ignore = (
             [names] if isinstance(names, str) else names for names in (categorical, ignore)
@@ -117,8 +116,8 @@ class Table(EpisodicData):
         origin = f"{self.path or 'data in memory'}: {len(x):,} rows"
         digest = fingerprint(x.numpy(), rows.y, rows.task, split)
         table = Rows(x, torch.from_numpy(rows.y), encoder, origin, digest, self.target, resolution)
-        if self.ordinary:
-            return table.ordinary(*(torch.from_numpy(np.flatnonzero(split == part)) for part in range(3)))
+        if self.split == "row":
+            return table.single_task(*(torch.from_numpy(np.flatnonzero(split == part)) for part in range(3)))
         train, validation, test = (self._sampler(table, rows, split, part) for part in range(3))
         support = self._scored_support(rows)
         splits = table.splits(
@@ -131,13 +130,12 @@ class Table(EpisodicData):
 
     def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         """An encoder fitted on the training rows, all rows encoded, and a line about each column."""
-        columns = Columns.fit(inputs, training=training, categorical=self.categorical, spelling=self.spelling)
-        if not columns.columns:
-            reasons = "; ".join(columns.describe()) or "it has no other columns"
+        encoder = TableEncoder.fit(inputs, training=training, categorical=self.categorical, spelling=self.spelling)
+        if not encoder.columns:
+            reasons = "; ".join(encoder.describe()) or "it has no other columns"
             raise InputError(f"{source(inputs)} has no input to predict {self.target!r} from ({reasons}).")
-        self.check_memory(8 * len(inputs) * len(columns.features), "Use fewer rows, or list columns under `ignore`")
-        encoder = TableColumns(columns.to_dict())
-        return encoder, encoder.encode(inputs), columns.describe()
+        self.check_memory(8 * len(inputs) * len(encoder.names), "Use fewer rows, or list columns under `ignore`")
+        return encoder, encoder.encode(inputs), encoder.describe()
 
     def check_memory(self, size: int, remedy: str) -> None:
         if size > MAX_BYTES:
@@ -187,7 +185,7 @@ class Table(EpisodicData):
             f"in {len(sizes):,} tasks of {sizes.min():,} to {sizes.max():,} rows ({listing(rows.task_names[:3])}, …)"
         )
         train, validation, test = (f"{(split == part).sum():,}" for part in (TRAIN, VALIDATION, TEST))
-        step = f", spread over a width of {resolution:g} since its values repeat" if resolution else ""
+        step = f", taken as rounded to {resolution:.3g}" if resolution else ""
         return [
             f"Read {len(split):,} rows {tasks if self.task_column else 'with no task column'}.",
             f"Split by {self.split}: {train} rows to train, {validation} to validate and {test} to test.",

@@ -4,7 +4,7 @@ from typing import Any, Literal
 import torch
 
 from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits
-from fsreg.datamodules.rows import OrdinaryData, Rows
+from fsreg.datamodules.single_task import Rows, SingleTaskData
 from fsreg.datamodules.sources.files import fingerprint
 from fsreg.datamodules.sources.uci import read_uci
 from fsreg.errors import InputError
@@ -14,7 +14,7 @@ _WHOLE_NUMBER_TARGETS = {"abalone": 1.0, "ailerons": 1e-4, "wine": 1.0}
 _TEST_QUERY = 40
 
 
-class UCI(OrdinaryData):
+class UCI(SingleTaskData):
     """A classical regression table.
 
     Args:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fsreg.errors import InputError
+from fsreg.lazy import public_path
 
 
 class Recorded:
@@ -21,6 +22,17 @@ class Recorded:
         instance.__dict__["arguments"] = (args, kwargs)
         return instance
 
+    def idle_options(self) -> dict[str, str]:
+        """The options that do nothing as it is set up, each with the reason."""
+        return {}
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """The options that a class and its bases take, with their defaults."""
+    signatures = [inspect.signature(vars(base)["__init__"]) for base in cls.__mro__[-2::-1] if "__init__" in vars(base)]
+    parameters = [parameter for signature in signatures for parameter in signature.parameters.values()]
+    return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
+
 
 def describe(value: Any) -> Any:
     """The blueprint of a module that was made in Python, or of any of its arguments."""
@@ -30,7 +42,7 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if not isinstance(value, nn.Module):
         return value
-    blueprint: dict[str, Any] = {"class_path": f"{type(value).__module__}.{type(value).__qualname__}"}
+    blueprint: dict[str, Any] = {"class_path": public_path(f"{type(value).__module__}.{type(value).__qualname__}")}
     if isinstance(value, Recorded):
         args, kwargs = value.arguments
         return blueprint | {"init_args": _describe_each(_by_name(type(value), args) | kwargs)}

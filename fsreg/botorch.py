@@ -9,9 +9,9 @@ from botorch.posteriors import GPyTorchPosterior, Posterior, TransformedPosterio
 from gpytorch.distributions import MultivariateNormal
 from torch import Tensor
 
+from fsreg.distributions import Gaussian, Predictive, Warped, unwrap
 from fsreg.errors import InputError
-from fsreg.models.predictor import Predictor
-from fsreg.predictive import Affine, Gaussian, Predictive, Warped
+from fsreg.inference.model import TrainedModel
 
 
 class Surrogate(Model):
@@ -25,7 +25,7 @@ class Surrogate(Model):
         y: Their values, `(points,)` or `(points, 1)`. With neither, the surrogate is the prior.
     """
 
-    def __init__(self, model: Predictor, x: Any = None, y: Any = None) -> None:
+    def __init__(self, model: TrainedModel, x: Any = None, y: Any = None) -> None:
         super().__init__()
         self.adapted = model.adapt(x, y)
         if self.adapted.tasks != 1:
@@ -42,34 +42,37 @@ class Surrogate(Model):
         observation_noise: bool | Tensor = False,
         posterior_transform: Callable[..., Posterior] | None = None,
     ) -> Posterior:
-        """The joint law over each set of q candidates in `X`, `(..., q, features)`, differentiable in `X`."""
+        """The joint distribution over each set of q candidates in `X`, `(..., q, features)`, differentiable in `X`."""
         x = self.adapted.schema.encoder.encode(X.reshape(-1, *X.shape[-2:]))
         shared = self.adapted.posterior
         copies = {name: part.expand(len(x), *part.shape[1:]) for name, part in shared.items()}
-        posterior = _as_posterior(replace(self.adapted, posterior=copies).law(x), X)
+        posterior = _as_posterior(replace(self.adapted, posterior=copies).distribution(x), X)
         return posterior if posterior_transform is None else posterior_transform(posterior=posterior, X=X)
 
 
-def _as_posterior(law: Predictive, X: Tensor) -> Posterior:
+def _as_posterior(distribution: Predictive, X: Tensor) -> Posterior:
     shape = X.shape[:-1]
-    affine = Affine(law, X.new_zeros(1, 1), X.new_ones(1, 1)).flattened()
-    law, shift, scale = affine.base, affine.shift, affine.scale
+    if not distribution.has_joint:
+        raise InputError(
+            "BoTorch needs a Gaussian or warped Gaussian over several points, as DKT and NGGP give without `discrete`"
+        )
+    distribution, shift, scale = unwrap(distribution)
+    scale = X.new_ones(1, 1) * scale
 
     def normal(mean: Tensor, covariance: Tensor) -> GPyTorchPosterior:
         return GPyTorchPosterior(MultivariateNormal(mean.reshape(shape).to(X), covariance.reshape(*shape, -1).to(X)))
 
-    if isinstance(law, Gaussian):
-        return normal(shift + scale * law.mean, scale[..., None] ** 2 * law.covariance())
-    if not isinstance(law, Warped):
-        raise InputError("BoTorch needs a Gaussian or warped Gaussian law, as DKT and NGGP give without `discrete`")
+    if isinstance(distribution, Gaussian):
+        return normal(shift + scale * distribution.mean, scale[..., None] ** 2 * distribution.covariance())
+    assert isinstance(distribution, Warped)
 
     def to_target(draws: Tensor) -> Tensor:
-        latent = draws.reshape(-1, *law.latent.mean.shape)
-        return (shift + scale * law.warp.to_target(latent, law.context)).reshape(draws.shape).to(X)
+        latent = draws.reshape(-1, *distribution.latent.mean.shape)
+        return (shift + scale * distribution.warp.to_target(latent, distribution.context)).reshape(draws.shape).to(X)
 
     return TransformedPosterior(
-        normal(law.latent.mean, law.latent.covariance()),
+        normal(distribution.latent.mean, distribution.latent.covariance()),
         sample_transform=to_target,
-        mean_transform=lambda *_: (shift + scale * law.mean).reshape(*shape, 1).to(X),
-        variance_transform=lambda *_: (scale**2 * law.variance).reshape(*shape, 1).to(X),
+        mean_transform=lambda *_: (shift + scale * distribution.mean).reshape(*shape, 1).to(X),
+        variance_transform=lambda *_: (scale**2 * distribution.variance).reshape(*shape, 1).to(X),
     )

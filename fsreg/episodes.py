@@ -24,6 +24,13 @@ class Points:
     mask: Tensor | None = None
     dither: Tensor | None = None
 
+    @classmethod
+    def gather(cls, x: Tensor, y: Tensor, rows: Tensor, mask: Tensor | None = None) -> Self:
+        """Tasks made of the `rows`, `(tasks, points)`, of one long table. Where `mask` is False, a row is padding."""
+        rows = (rows if mask is None else rows * mask).to(x.device, non_blocking=True)
+        mask = None if mask is None else mask.to(x.device, non_blocking=True)
+        return cls(x.index_select(0, rows.flatten()).unflatten(0, rows.shape), y[rows], mask)
+
     @property
     def size(self) -> int:
         """Points a task, padding included."""

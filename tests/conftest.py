@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from tests.fake_data import write_fake_data
+from tests.helpers import SEED
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -27,7 +28,7 @@ def isolated(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def seeded_torch():
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
 
 
 def pytest_collection_modifyitems(items):

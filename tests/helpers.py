@@ -1,4 +1,5 @@
 import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,21 +7,26 @@ from pathlib import Path
 import torch
 from lightning import Trainer
 
-from fsreg.checkpoint import read_checkpoint
+from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.inputs import Vectors
+from fsreg.inputs.schema import Schema
 from fsreg.runs.quiet import quiet_lightning
-from fsreg.schema import Schema
 
+SEED = int(os.environ.get("FSREG_TEST_SEED", 0))  # another CPU acts like another seed, so tests must hold for any
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
-QUICK = ["--data.test_tasks=4", "--data.validation_tasks=4", "--trainer.enable_progress_bar=false"]
+QUICK = [
+    f"--seed_everything={SEED}",
+    "--data.test_tasks=4",
+    "--data.validation_tasks=4",
+    "--trainer.enable_progress_bar=false",
+]
 
 
 def unit_schema(features=1):
     """A schema that scales nothing."""
-    return Schema(
-        Vectors([f"x{i}" for i in range(features)]), (features,), [0.0] * features, [1.0] * features, 0.0, 1.0
-    )
+    scaling = {"x_mean": [0.0] * features, "x_scale": [1.0] * features, "y_mean": 0.0, "y_std": 1.0}
+    return Schema(encoder=Vectors([f"x{i}" for i in range(features)]), shape=(features,), **scaling)
 
 
 def perturb(module, amount=0.3):

@@ -1,14 +1,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
 import fsreg
 from fsreg.datamodules import Sines
-from fsreg.nn.backbones import MLP, DilatedConvNet, MetaRegularized, StridedConvNet, Torchvision
+from fsreg.nn.backbones import MLP, DilatedConvNet, MetaRegularized, Torchvision
 from fsreg.nn.features import Features
 from tests.helpers import train
 
@@ -20,18 +18,6 @@ def test_the_dilated_net_equals_dilated_convolutions():
     for layer in list(features.backbone)[::2]:
         expected = F.conv2d(expected, layer.weight, layer.bias, stride=2, dilation=2).relu()
     assert_close(features(images[None])[0], expected.flatten(1))
-
-
-@given(corner=st.tuples(*[st.integers(0, 63)] * 2), sides=st.tuples(*[st.integers(0, 40)] * 2))
-def test_sharing_the_background_changes_no_feature_or_gradient(corner, sides):
-    network = Features(StridedConvNet(features=3))
-    network.build((2, 64, 64))
-    network = network.backbone.double()
-    images = torch.randn(2, 64, 64).double().repeat(3, 1, 1, 1)
-    images[1, 1, corner[0] : corner[0] + sides[0], corner[1] : corner[1] + sides[1]].normal_()
-    shared, plain = network(images), nn.Sequential(*network)(images)
-    assert_close(shared, plain)
-    assert_close(*(torch.autograd.grad(one.square().sum(), list(network.parameters())) for one in (shared, plain)))
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def problem(request):
     return perturb(model, 0.1), torch.rand(5, 2).double(), 50 + 9 * torch.randn(5, 1).double()
 
 
-def test_the_posterior_is_the_model_s_own_law(problem):
+def test_the_posterior_is_the_model_s_own_distribution(problem):
     model, x, y = problem
     candidates = torch.rand(4, 2, 3, 2).double()
     posterior = Surrogate(model, x, y).posterior(candidates)

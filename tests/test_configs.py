@@ -6,7 +6,7 @@ import pytest
 
 import fsreg
 from fsreg.cli import run
-from fsreg.cli.configs import shipped_names
+from fsreg.runs.configs import shipped_names
 from fsreg.runs.folder import RunFolder
 from tests.helpers import QUICK
 

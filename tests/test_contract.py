@@ -16,7 +16,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.nn import kernels
 from fsreg.nn.backbones import MLP, MetaRegularized
 from fsreg.nn.warps import ODEWarp, SplineWarp
-from tests.helpers import ROOT, run_process, train
+from tests.helpers import ROOT, SEED, run_process, train
 
 MODELS = {
     "dkt": lambda: fsreg.DKT(),
@@ -69,7 +69,7 @@ def data():
 def trained(data):
     models = {}
     for name, make in MODELS.items():
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         models[name] = train(make(), data, 150 if name.startswith("nggp") else 10)
     return models
 
@@ -96,7 +96,7 @@ def task(batch):
 
 def summary(prediction):
     parts = [prediction.mean, prediction.median]
-    return torch.stack(parts + ([prediction.std] if prediction.law.has_density else []))
+    return torch.stack(parts + ([prediction.std] if prediction.distribution.has_density else []))
 
 
 def test_the_density_integrates_to_one_and_agrees_with_everything_else(density_model, task):
@@ -173,7 +173,7 @@ def test_scores_come_from_predictions_that_never_saw_the_query_labels(model, dat
     scores = model.scores["heldout"].columns
     prediction = model.predict(batch.support.x, batch.support.y.double(), batch.query.x)
     assert_close(scores["mse"], (prediction.mean - batch.query.y).square().mean(1), **CLOSE)
-    assert ("nll" in scores) == prediction.law.has_density
+    assert ("nll" in scores) == prediction.distribution.has_density
     if "nll" in scores:
         assert_close(scores["nll"], -prediction.log_prob(batch.query.y).mean(1), **CLOSE)
 
@@ -205,6 +205,7 @@ import sys, pathlib, torch
 sys.path.insert(0, {str(ROOT)!r})
 import fsreg
 means = {{path.stem: fsreg.load(path).predict(*torch.load("task.pt")).mean for path in pathlib.Path().glob("*.ckpt")}}
+assert "lightning" not in sys.modules
 torch.save(means, "means.pt")"""
     run_process(sys.executable, "-c", script, cwd=tmp_path)
     expected = {name: model.predict(*task).mean for name, model in trained.items()}

@@ -1,4 +1,4 @@
-"""Targets on a grid: the stepped law against sums over its values, and training by each value's mass."""
+"""Targets on a grid: the stepped distribution against sums over its values, and training by each value's mass."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import fsreg
 from fsreg.datamodules import Arrays, Sines
-from fsreg.predictive import Gaussian, Stepped
+from fsreg.distributions import Gaussian, Stepped
 from tests.helpers import perturb, train
 
 ORIGIN, STEP = 0.3, 0.5
@@ -29,24 +29,26 @@ def test_the_stepped_law_is_scipys_histogram(at_once, mean, std, y, level):
     edges = np.append(VALUES - STEP / 2, VALUES[-1] + STEP / 2)
     oracle = stats.rv_histogram((np.diff(stats.norm(mean, std).cdf(edges)), edges), density=False)
     t = np.union1d(np.linspace(-40, 40, 80001), y + np.array([-1e-9, 1e-9]))
-    law = Stepped(Gaussian(point(mean), point(std**2)), ORIGIN, STEP, reach=40)
+    distribution = Stepped(Gaussian(point(mean), point(std**2)), ORIGIN, STEP, reach=40)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fsreg.predictive.stepped._VALUES_AT_ONCE", at_once)
-        assert (law.mean.item(), law.variance.item()) == pytest.approx((oracle.mean(), oracle.var()), abs=1e-6)
-        assert law.crps(point(y)).item() == pytest.approx(
+        patch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", at_once)
+        assert (distribution.mean.item(), distribution.variance.item()) == pytest.approx(
+            (oracle.mean(), oracle.var()), abs=1e-6
+        )
+        assert distribution.crps(point(y)).item() == pytest.approx(
             integrate.trapezoid((oracle.cdf(t) - (t >= y)) ** 2, t), abs=1e-4
         )
-    assert law.cdf(point(y)).item() == pytest.approx(oracle.cdf(y), abs=1e-9)
-    quantile = law.quantile(level)
+    assert distribution.cdf(point(y)).item() == pytest.approx(oracle.cdf(y), abs=1e-9)
+    quantile = distribution.quantile(level)
     assert oracle.cdf(quantile.item()) == pytest.approx(level, abs=1e-9)
-    assert law.log_prob(quantile).exp().item() == pytest.approx(oracle.pdf(quantile.item()))
-    assert law.log_prob(point(y)).isfinite()
+    assert distribution.log_prob(quantile).exp().item() == pytest.approx(oracle.pdf(quantile.item()))
+    assert distribution.log_prob(point(y)).isfinite()
 
 
 def test_a_law_far_wider_than_the_reach_keeps_its_moments():
-    law = Stepped(Gaussian(point(1.0), point(400.0)), ORIGIN, STEP, reach=4)
-    assert (law.mean.item(), law.std.item()) == pytest.approx((1, 20), rel=0.02)
-    assert law.quantile(torch.tensor([0.0, 1.0])[:, None, None]).flatten().tolist() == [-np.inf, np.inf]
+    distribution = Stepped(Gaussian(point(1.0), point(400.0)), ORIGIN, STEP, reach=4)
+    assert (distribution.mean.item(), distribution.std.item()) == pytest.approx((1, 20), rel=0.02)
+    assert distribution.quantile(torch.tensor([0.0, 1.0])[:, None, None]).flatten().tolist() == [-np.inf, np.inf]
 
 
 @pytest.mark.parametrize("low", [-40.0, -0.2, 3.0, 40.0])

@@ -11,7 +11,7 @@ import xarray
 from PIL import Image
 
 from fsreg.cli import run
-from fsreg.cli.report import find_runs
+from fsreg.runs.report import find_runs
 from tests.helpers import QUICK, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -74,3 +74,10 @@ def test_commands_run_for_two_steps(page, tmp_path, fake_data):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_page_lists_every_module_and_no_other():
+    rows = re.findall(r"^\| `([\w/]+)/` \|[^|]+\|(.+)\|$", (ROOT / "docs/architecture.md").read_text(), re.M)
+    listed = {f"{folder}/{name}.py" for folder, names in rows for name in re.findall(r"`(\w+)`", names)}
+    files = [path for folder in ("fsreg", "callbacks", "datamodules") for path in (ROOT / folder).rglob("[!_]*.py")]
+    assert listed == {path.resolve().relative_to(ROOT.resolve()).as_posix() for path in files}

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import fsreg
+from fsreg.distributions.linalg import factorize
 from fsreg.episodes import Episodes, Points
+from fsreg.limits import MAX_POINTS
 from fsreg.nn import kernels
-from fsreg.nn.linalg import MAX_POINTS, factorize
 from tests.helpers import perturb, unit_schema
 
 
@@ -66,12 +67,12 @@ def test_posterior_and_predictive_loss_equal_gpytorch(pair):
     model, kernel, episodes, features, y = make(pair, objective="predictive")
     oracle = Oracle(model.regressor.gp, kernel, features[:5], y[:5]).eval()
     expected = oracle.likelihood(oracle(features[5:]))
-    law = model.regressor.predict(model.regressor.condition(episodes.support), episodes.query.x)
+    distribution = model.regressor.predict(model.regressor.condition(episodes.support), episodes.query.x)
     close = {"rtol": 1e-5, "atol": 1e-5}
-    assert_close(law.mean[0], expected.mean, **close)
-    assert_close(law.variance[0], expected.variance, **close)
-    assert_close(law.covariance()[0], expected.covariance_matrix, **close)
-    assert_close(law.joint_log_prob(episodes.query.y)[0], expected.log_prob(y[5:]), **close)
+    assert_close(distribution.mean[0], expected.mean, **close)
+    assert_close(distribution.variance[0], expected.variance, **close)
+    assert_close(distribution.covariance()[0], expected.covariance_matrix, **close)
+    assert_close(distribution.joint_log_prob(episodes.query.y)[0], expected.log_prob(y[5:]), **close)
     marginals = torch.distributions.Normal(expected.mean, expected.stddev)
     assert_close(model.regressor.loss(episodes)[0], -marginals.log_prob(y[5:]).mean(), **close)
 
@@ -132,8 +133,10 @@ def test_long_queries_are_cut_into_pieces_without_changing_the_answer(monkeypatc
     model, _, episodes, _, _ = make("rbf")
     arguments = (episodes.support.x, episodes.support.y, episodes.query.x)
     whole = model.predict(*arguments)
-    monkeypatch.setattr("fsreg.nn.gp._ENTRIES_AT_ONCE", 40)
-    assert_close(model.predict(*arguments).log_prob(episodes.query.y), whole.log_prob(episodes.query.y))
+    monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 40)
+    assert_close(
+        model.predict(*arguments).log_prob(episodes.query.y), whole.log_prob(episodes.query.y), rtol=1e-5, atol=0
+    )
 
 
 def test_a_support_past_the_limit_is_refused():

@@ -8,13 +8,14 @@ import torch
 import fsreg
 from fsreg.cli import run
 from fsreg.runs.folder import RunFolder
-from tests.helpers import logged
+from tests.helpers import SEED, logged
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def fit(folder, config, steps, *arguments):
     options = [f"--trainer.max_steps={steps}", f"--trainer.val_check_interval={steps}", "--trainer.logger=false"]
+    options.append(f"--seed_everything={SEED}")
     run(["fit", f"--config={config}", f"--run_dir={folder}", "--data.test_tasks=100", *options, *arguments])
     sets = RunFolder(folder).read_results()["test"]
     return {name: {k: v["mean"] for k, v in scores.items() if isinstance(v, dict)} for name, scores in sets.items()}
@@ -54,8 +55,9 @@ def test_pose_in_bf16_follows_float32(tmp_path, real_data):
 
 
 def test_nggp_finds_both_branches_of_bimodal_data_and_dkt_one(tmp_path):
-    scores = {name: fit(tmp_path / name, f"bimodal_sines_{name}", 700)["heldout"]["nll"] for name in ("dkt", "nggp")}
-    assert scores["nggp"] < scores["dkt"] - 0.5
+    brisk = (1200, "--data.tasks_per_step=32", "--data.support=1")  # the support says nothing here
+    scores = {name: fit(tmp_path / name, f"bimodal_sines_{name}", *brisk)["heldout"]["nll"] for name in ("dkt", "nggp")}
+    assert scores["nggp"] < scores["dkt"] - 0.7
     edges = torch.tensor([[-1.2], [-0.2], [0.8], [1.8]])  # at x = 1.5 the branches are near −0.7 and 1.3
     dkt, nggp = (
         fsreg.load(RunFolder(tmp_path / name).best).predict([0.0], [0.3], [1.5]).cdf(edges)[:, 0].diff()

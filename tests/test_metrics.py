@@ -6,9 +6,9 @@ import pytest
 import torch
 from scipy import integrate, stats
 
+from fsreg.distributions import Gaussian
 from fsreg.episodes import Points
-from fsreg.metrics import TaskScores, estimate, score_tasks
-from fsreg.predictive import Gaussian
+from fsreg.evaluation.metrics import TaskScores, estimate, score_tasks
 from tests.helpers import unit_schema
 
 
@@ -19,10 +19,10 @@ def standard(*shape, std=1.0):
 def test_scores_match_scipy_and_ignore_padding():
     query = Points(None, torch.tensor([[0.5, -3.5, 99.0]]), torch.tensor([[True, True, False]]))
     scores = score_tasks(standard(1, 3, std=2.0), query, unit_schema(), unit=10.0, thorough=True)
-    law, y = stats.norm(0, 0.2), np.array([0.05, -0.35])
-    crps = [integrate.quad(lambda t, v=v: (law.cdf(t) - (t >= v)) ** 2, -3, 3, points=[v])[0] for v in y]
+    distribution, y = stats.norm(0, 0.2), np.array([0.05, -0.35])
+    crps = [integrate.quad(lambda t, v=v: (distribution.cdf(t) - (t >= v)) ** 2, -3, 3, points=[v])[0] for v in y]
     assert scores["mse"].item() == pytest.approx((y**2).mean())
-    assert scores["nll"].item() == pytest.approx(-law.logpdf(y).mean())
+    assert scores["nll"].item() == pytest.approx(-distribution.logpdf(y).mean())
     assert scores["crps"].item() == pytest.approx(np.mean(crps))
     assert scores["coverage_90"].item() == 0.5
 

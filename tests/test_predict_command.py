@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from fsreg.cli import run
 from fsreg.datamodules import Sines, Table
 from fsreg.errors import InputError
 from fsreg.nn import gp
-from tests.helpers import perturb
+from tests.helpers import ROOT, perturb, run_process
 
 TASKS = ["007", "7", "NA", "=A1", "one", "new"]
 
@@ -54,24 +56,47 @@ def predict(tmp_path, model):
 def test_each_row_gets_what_python_gives_for_its_task_alone(predict, model, monkeypatch, caplog, small_blocks):
     if small_blocks:
         monkeypatch.setattr("fsreg.tables.reading.BLOCK_BYTES", 256)
-        monkeypatch.setattr("fsreg.cli.predict._CELLS_AT_ONCE", 100)
-        monkeypatch.setattr("fsreg.table_prediction._POINTS_AT_ONCE", 4)
+        monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 20)
     output = predict()
     assert list(output) == [*QUERY, "mean", "std", "median", "q05", "q95"]
     assert output["cell"].tolist() == QUERY["cell"].replace("=A1", "'=A1").tolist()
     for task, positions in QUERY.groupby("cell").indices.items():
         support = SUPPORT[SUPPORT["cell"] == task]
         adapted = model.adapt(support, support["y"]) if len(support) else model.adapt()
-        law = adapted.predict(QUERY.iloc[positions])
-        expected = torch.stack([law.mean, law.std, law.median, law.quantile(0.05), law.quantile(0.95)], 1)
+        distribution = adapted.predict(QUERY.iloc[positions])
+        expected = torch.stack(
+            [
+                distribution.mean,
+                distribution.std,
+                distribution.median,
+                distribution.quantile(0.05),
+                distribution.quantile(0.95),
+            ],
+            1,
+        )
         np.testing.assert_allclose(output.iloc[positions, -5:], expected, rtol=1e-4)
     assert "got the prior: 4" in caplog.text
+
+
+def test_python_gives_the_commands_table_with_any_quantiles(predict, model):
+    result = model.predict_table(SUPPORT, QUERY, quantiles=[0.025, 0.95])
+    pd.testing.assert_frame_equal(result[list(QUERY)], QUERY)
+    assert list(result)[-2:] == ["q02.5", "q95"]
+    np.testing.assert_allclose(result[["mean", "q95"]], predict()[["mean", "q95"]], rtol=1e-6)
+
+
+def test_one_process_never_imports_lightning(predict, tmp_path):
+    predict()
+    files = [f"--{role}={tmp_path}/{role}.csv" for role in ("support", "query", "output")]
+    arguments = ["predict", f"--ckpt_path={tmp_path}/model.ckpt", f"--plot={tmp_path}/plot.png", *files]
+    script = f"import sys, fsreg.cli; fsreg.cli.run({arguments}); print('lightning' in sys.modules)"
+    assert run_process(sys.executable, "-c", script, cwd=ROOT) == "False\n"
 
 
 def test_a_long_query_of_one_task_costs_one_factorisation(predict, monkeypatch):
     calls, factorize = [], gp.factorize
     monkeypatch.setattr(gp, "factorize", lambda *arguments: calls.append(1) or factorize(*arguments))
-    monkeypatch.setattr("fsreg.cli.predict._BYTES_AT_ONCE", 400)
+    monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 1)
     assert len(predict(support=SUPPORT.drop(columns="cell"), query=QUERY.drop(columns="cell"))) == len(QUERY)
     assert len(calls) == 1
 

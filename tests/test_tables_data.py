@@ -142,7 +142,7 @@ def test_arrays_of_either_layout_are_the_same_data():
     x, y = torch.rand(12, 5, 2), torch.rand(12, 5)
     flat = Arrays(x.flatten(0, 1).numpy(), y.flatten().tolist(), np.arange(12).repeat(5))
     assert Arrays(x, y).splits.fingerprint == flat.splits.fingerprint
-    assert Arrays(x.flatten(0, 1), y.flatten()).schema.ordinary
+    assert Arrays(x.flatten(0, 1), y.flatten()).schema.single_task
     with pytest.raises(InputError, match=r"x has shape \(12, 5, 2\) and y \(12, 4\)"):
         Arrays(x, y[:, :4])
 

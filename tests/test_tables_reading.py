@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from fsreg.errors import InputError
+from fsreg.inputs.table import TableEncoder
 from fsreg.tables import reading
-from fsreg.tables.columns import Columns
 from fsreg.tables.names import find_column
 from fsreg.tables.reading import read_table
 from fsreg.tables.values import as_text
@@ -42,7 +42,7 @@ def saved(folder, text, name="table.csv"):
 def assert_is_the_clean_table(frame):
     inputs = frame[[find_column(frame, name).name for name in ("day", "load")]]
     assert as_text(find_column(frame, "cell")).tolist() == ["007", "NA", "7"]
-    np.testing.assert_array_equal(Columns.fit(inputs).encode(frame)[:, [0, -1]], EXPECTED)
+    np.testing.assert_array_equal(TableEncoder.fit(inputs).encode(frame)[:, [0, -1]], EXPECTED)
 
 
 @pytest.mark.parametrize("saving", SAVINGS)

@@ -38,7 +38,7 @@ def unsoftplus(value):
 def golden_regressor(*, bias=False, **options):
     """The authors' parameters, with no jitter: there every convention for it agrees."""
     regressor = fsreg.TDGP(latent=2, inducing=6, hidden_inducing=4, bias=bias, whiten=False, **options).regressor
-    regressor.build(replace(unit_schema(3), ordinary=True, training_points=20))
+    regressor.build(replace(unit_schema(3), single_task=True, training_points=20))
     layer, mean = regressor.map.layers[0], GOLDEN["q_mean"].mT
     layer.jitter = regressor.jitter = 0.0
     layer.inducing.data, layer.lower.data = GOLDEN["Z_v"], GOLDEN["q_chol"]
@@ -57,9 +57,9 @@ def test_the_bound_the_kl_and_predictions_are_the_authors(bias, suffix):
     regressor = golden_regressor(bias=bias)
     assert_close(-20 * regressor.loss(whole(ROWS))[0], GOLDEN[f"elbo_{suffix}"], rtol=0, atol=1e-6)
     assert_close(regressor.map(ROWS.x)[1], GOLDEN[f"kl_{suffix}"], **EXACT)
-    law = regressor.predict(regressor.condition(ROWS), GOLDEN["X_test"][None])
-    assert_close(law.mean[0], GOLDEN[f"pred_mean_{suffix}"], **EXACT)
-    assert_close(law.variance[0], GOLDEN[f"pred_var_{suffix}"] + GOLDEN["noise_variance"], **EXACT)
+    distribution = regressor.predict(regressor.condition(ROWS), GOLDEN["X_test"][None])
+    assert_close(distribution.mean[0], GOLDEN[f"pred_mean_{suffix}"], **EXACT)
+    assert_close(distribution.variance[0], GOLDEN[f"pred_var_{suffix}"] + GOLDEN["noise_variance"], **EXACT)
 
 
 def test_gradients_are_the_authors_up_to_their_jitter():
@@ -110,13 +110,14 @@ def test_the_psi_statistics_match_monte_carlo():
 @given(st.integers(1, 3), st.integers(1, 40), st.integers(1, 4), st.integers(1, 7), st.booleans())
 def test_the_quick_route_has_the_direct_formulas_values_and_gradients(tasks, points, latent, inducing, recompute):
     quick = fsreg.TDGP(latent=latent, inducing=inducing, hidden_inducing=3).regressor
-    direct = DirectGP(fsreg.TDGP(latent=latent, hidden_inducing=3).regressor.map, inducing=inducing, start_noise=1)
+    direct = DirectGP(fsreg.TDGP(latent=latent, hidden_inducing=3).regressor.map)
+    direct.set_output(inducing=inducing, start_noise=1, warp=None)
     for regressor in (quick, direct):
-        regressor.build(replace(unit_schema(2), ordinary=True, training_points=100))
+        regressor.build(replace(unit_schema(2), single_task=True, training_points=100))
     direct.load_state_dict(perturb(quick).state_dict())
     episodes = whole(Points(torch.randn(tasks, points, 2), torch.randn(tasks, points).double()))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(psi, "CPU_BLOCK", 1)
+        patch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 1)
         patch.setattr(psi, "KEPT_ENTRIES", 0 if recompute else 10**6)
         losses = [regressor.loss(episodes) for regressor in (quick, direct)]
         sum(loss @ torch.arange(1.0, tasks + 1).double() for loss in losses).backward()
@@ -165,11 +166,11 @@ def test_tasks_count_the_kl_once_and_padding_adds_nothing():
 
 def test_an_empty_support_gives_the_prior_and_a_long_one_is_read_in_pieces(monkeypatch):
     regressor = golden_regressor()
-    law = regressor.predict(regressor.condition(ROWS.columns(slice(0))), GOLDEN["X_test"][None])
-    assert not law.mean.any()
-    assert_close(law.variance[0], (GOLDEN["sigma_f"] ** 2 + GOLDEN["noise_variance"]).expand(6))
+    distribution = regressor.predict(regressor.condition(ROWS.columns(slice(0))), GOLDEN["X_test"][None])
+    assert not distribution.mean.any()
+    assert_close(distribution.variance[0], (GOLDEN["sigma_f"] ** 2 + GOLDEN["noise_variance"]).expand(6))
     at_once = regressor.condition(ROWS)
-    monkeypatch.setattr("fsreg.nn.variational.collapsed.POINTS_AT_ONCE", 3)
+    monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 200)
     assert_close(regressor.condition(ROWS), at_once)
 
 

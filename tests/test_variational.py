@@ -57,7 +57,7 @@ def test_the_layer_agrees_with_gpytorch():
 def test_the_sparse_gp_with_every_input_inducing_is_the_exact_gp():
     points = Points(3 * torch.randn(1, 8, 2).double(), torch.randn(1, 8).double())
     regressor = fsreg.SparseGP().regressor
-    regressor.build(replace(unit_schema(2), ordinary=True, training_points=8))
+    regressor.build(replace(unit_schema(2), single_task=True, training_points=8))
     regressor.initialize(points)
     covariance = torch.exp(-0.5 * torch.cdist(points.x, points.x) ** 2) + regressor.noise * torch.eye(8)
     exact = torch.distributions.MultivariateNormal(torch.zeros(8).double(), covariance).log_prob(points.y)

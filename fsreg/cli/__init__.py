@@ -4,10 +4,9 @@ import gc
 import logging
 import signal
 import sys
-from importlib import import_module
-from types import ModuleType
 
 from fsreg.errors import FsregError
+from fsreg.lazy import import_quickly
 
 USAGE = """\
 usage: fsreg COMMAND [options]
@@ -24,18 +23,6 @@ Few-shot regression with calibrated uncertainty.
 `fsreg COMMAND --help` lists a command's options."""
 
 
-def import_quickly(name: str) -> ModuleType:
-    """Hide a module's objects from the garbage collector, whose passes over torch's are a quarter of start-up."""
-    if name not in sys.modules:
-        gc.disable()
-        try:
-            import_module(name)
-            gc.freeze()
-        finally:
-            gc.enable()
-    return sys.modules[name]
-
-
 def run(argv: list[str]) -> None:
     """Carry out one command. A problem that users can fix is raised as an `FsregError`."""
     command, *arguments = argv or ["--help"]
@@ -44,7 +31,7 @@ def run(argv: list[str]) -> None:
     elif command in ("predict", "report"):
         import_quickly(f"fsreg.cli.{command}").main(arguments)
     elif command == "configs":
-        print(*import_quickly("fsreg.cli.configs").shipped_names(), sep="\n")
+        print(*import_quickly("fsreg.runs.configs").shipped_names(), sep="\n")
     elif command in ("-h", "--help"):
         print(USAGE)
     else:
@@ -63,3 +50,4 @@ def main() -> None:
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    gc.freeze()  # Python would otherwise walk all of torch's objects several times before it exits

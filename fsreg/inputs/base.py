@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module
 from typing import Any
 
@@ -14,8 +14,7 @@ from fsreg.errors import InputError
 class Encoder(ABC):
     """Turns users' inputs into numbers, still in their own units.
 
-    A checkpoint stores an encoder's fields, so they hold only numbers, text, lists and dicts. Its class is
-    defined in a module of this package.
+    `store` puts its fields into a checkpoint, so they hold only plain data and other encoders.
     """
 
     @abstractmethod
@@ -27,14 +26,28 @@ class Encoder(ABC):
         """A label for each encoded feature, where they have any."""
         return None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"kind": f"{type(self).__module__.rpartition('.')[2]}.{type(self).__name__}", **asdict(self)}
 
-    @staticmethod
-    def from_dict(fields: dict[str, Any]) -> "Encoder":
-        module, name = fields["kind"].split(".")
-        encoder_class = getattr(import_module(f"fsreg.inputs.{module}"), name)
-        return encoder_class(**{key: value for key, value in fields.items() if key != "kind"})
+def store(value: Any) -> Any:
+    """An encoder, or any of its fields, as plain data."""
+    if isinstance(value, list | tuple):
+        return [store(item) for item in value]
+    if not is_dataclass(value):
+        return value
+    kind = f"{type(value).__module__.removeprefix('fsreg.')}.{type(value).__name__}"
+    return {"kind": kind} | {field.name: store(getattr(value, field.name)) for field in fields(value)}
+
+
+def restore(stored: Any) -> Any:
+    """The inverse of `store`. It makes nothing but dataclasses of `fsreg.inputs` and `fsreg.tables`."""
+    if isinstance(stored, list):
+        return [restore(item) for item in stored]
+    if not (isinstance(stored, dict) and str(stored.get("kind")).startswith(("inputs.", "tables."))):
+        return stored
+    module, _, name = stored["kind"].rpartition(".")
+    made = getattr(import_module(f"fsreg.{module}"), name, None)
+    if not (isinstance(made, type) and is_dataclass(made)):
+        raise InputError(f"the checkpoint names {stored['kind']}, which is not an encoder")
+    return made(**{key: restore(value) for key, value in stored.items() if key != "kind"})
 
 
 @dataclass

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder
+from fsreg.pieces import in_pieces
 
 _LUMINANCE = (0.299, 0.587, 0.114)
-_IMAGES_AT_ONCE = 256
 
 
 @dataclass
@@ -51,7 +51,9 @@ class Images(Encoder):
                 f"not {array.dtype} of shape {tuple(np.shape(inputs))}"
             )
         pictures = torch.from_numpy(np.require(array, requirements=["C", "W"])).flatten(0, -4)
-        return torch.cat([self._fit(p) for p in pictures.split(_IMAGES_AT_ONCE)]).reshape(*array.shape[:-3], *shape)
+        return in_pieces(self._fit, pictures, numbers_each=pictures.shape[1:].numel()).reshape(
+            *array.shape[:-3], *shape
+        )
 
     def _read(self, path: str | PathLike[str]) -> Tensor:
         try:

@@ -1,1 +1,1 @@
-"""The LightningModules: thin, over one base that owns the steps, the optimiser and the metrics."""
+"""The LightningModules. One base adds training to the methods of `fsreg.inference.methods`."""

@@ -6,27 +6,29 @@ from torch import Tensor
 
 from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
-from fsreg.models.evaluator import Evaluator, seed_device
+from fsreg.inputs.base import store
+from fsreg.limits import MAX_POINTS
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
+from fsreg.models.options import warn_of_idle_options
+from fsreg.models.scoring import ScoredModel, seed_device
 from fsreg.nn.backbones import MetaRegularized, Torchvision
-from fsreg.nn.linalg import MAX_POINTS
+from fsreg.nn.precision import network_dtype
 from fsreg.nn.regressor import Regressor
 
 _SOLVER_CHECK_INTERVAL = 25
 _MAX_FAILURES_IN_A_ROW = 20
-_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
-class Model(Evaluator):
+class Model(ScoredModel):
     """Trains a regressor on the episodes of an fsreg data module.
 
     Args:
         regressor: The method's maths.
         lr: The learning rate of the backbone and other networks.
-        gp_lr: That of the GP's own parameters. By default, `lr`.
-        warp_lr: That of the warp. By default, `lr`.
-        schedule: `cosine` warms up, then decays to the end of the run.
-        weight_decay: AdamW's decay, on the networks.
+        gp_lr: The learning rate of the GP's own parameters. By default, `lr`.
+        warp_lr: The learning rate of the warp. By default, `lr`.
+        schedule: How the learning rates change: `cosine` warms up, then decays to the end of the run.
+        weight_decay: AdamW's weight decay, on the networks.
     """
 
     skipped_steps: Tensor
@@ -50,35 +52,47 @@ class Model(Evaluator):
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_current_fx_name":  # Lightning sets it fifty times a step, and torch's checks are slow
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+    def idle_training_options(self) -> dict[str, str]:
+        kinds, users = sort_parameters(self.regressor), {"lr": "network", "weight_decay": "network"}
+        users |= {"gp_lr": "gp", "warp_lr": "warp"}
+        idle = {option: f"the model has no {kind}" for option, kind in users.items() if kind not in kinds}
+        if any(self.rates[kind] == self.rates["network"] for kind in kinds):  # the other rates default to it
+            idle.pop("lr", None)
+        return idle
 
     def setup(self, stage: str) -> None:
-        check_precision(self.trainer.precision)
-        if stage == "fit" and self.trainer.max_steps < 1:
-            raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
-        if (
-            stage == "fit"
-            and self.regressor.trains_on_query
-            and 0 in (self.data.query, self.data.splits.validation.query)
-        ):
-            raise InputError(
-                "this model trains on query points: set --data.support and --data.query, and in ordinary regression "
-                "--data.validation_fraction"
-            )
+        network_dtype(str(self.trainer.precision))
+        data = self.data
+        if stage == "fit":
+            self._check_training()
         if not self.is_built:
-            self.build(self.data.schema)
+            self.build(data.schema)
             for module in self.modules():
                 if isinstance(module, Torchvision):
                     module.load_pretrained()
-            self.regressor.initialize(self.standardizer.points(self.data.sample()))
-            if (known := self.data.splits.known) is not None and known.size > MAX_POINTS:
+            self.regressor.initialize(self.standardizer.points(data.sample()))
+            if (known := data.splits.known) is not None and known.size > MAX_POINTS:
                 self.condition(known)  # an exact GP refuses now, and not at the first validation
-        elif self.schema.encoder != self.data.schema.encoder:
+            warn_of_idle_options(self, self.idle_training_options())
+            for part in (*self.modules(), data):
+                warn_of_idle_options(part)
+        elif store(self.schema.encoder) != store(data.schema.encoder):
             raise InputError("this data's inputs are not those that the model was trained on")
+
+    def _check_training(self) -> None:
+        splits = self.data.splits
+        if self.trainer.max_steps < 1:
+            raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
+        if self.regressor.trains_on_query and 0 in (self.data.query, splits.validation.query):
+            raise InputError(
+                "this model trains on query points: set --data.support and --data.query, and in single-task "
+                "regression --data.validation_fraction"
+            )
+        if not self.regressor.conditions_on_support and splits.known is None:
+            raise InputError(
+                "a doubly stochastic GP fits one table and cannot learn from a task's support. On episodes, use "
+                "SparseGP, or TDGP in closed form: depth 1, no kernel, and stochastic off"
+            )
 
     def configure_optimizers(self) -> GuardedAdam:
         decay = {"network": self.weight_decay}
@@ -91,7 +105,8 @@ class Model(Evaluator):
 
     def on_train_start(self) -> None:
         self.train()
-        self.trained_steps = self.global_step
+        self.trained_steps, self.posterior, self.calibration = self.global_step, None, {}
+        self._finishes: dict[int, dict[str, Any]] = {}
         self._regularized = [module for module in self.modules() if isinstance(module, MetaRegularized)]
 
     def training_step(self, episodes: Episodes, batch_idx: int) -> Tensor:
@@ -145,19 +160,25 @@ class Model(Evaluator):
         }
         self.report({f"train/{name}": float(value) for name, value in (values | self.regressor.diagnostics()).items()})
 
+    def _finish(self) -> dict[str, Any]:
+        """The `posterior` and `calibration` that the model would have if training ended now."""
+        if self.trained_steps not in self._finishes:
+            known, validation, training = self.data.splits.known, self.scores.get("validation"), self.training
+            coverage = validation and validation.summary().get("coverage_90")
+            # A few validation tasks, which also chose the checkpoint, vouch for less than they show.
+            calibration = self.regressor.calibration(coverage["mean"] - (coverage["sem"] or 0)) if coverage else {}
+            posterior = None if known is None else self.eval().condition(known).posterior
+            self._finishes = {self.trained_steps: {"posterior": posterior, "calibration": calibration}}
+            self.train(training)
+        return self._finishes[self.trained_steps]
+
+    def on_train_end(self) -> None:
+        vars(self).update(self._finish(), _finishes={})
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["fsreg"] |= {"steps": self.trained_steps, "skipped_steps": int(self.skipped_steps)}
+        so_far = self._finish() if self.trainer.state.fn == "fit" and not self.trainer.state.finished else {}
+        checkpoint["fsreg"] = self.record() | so_far | {"skipped_steps": int(self.skipped_steps)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.trained_steps = checkpoint["fsreg"]["steps"]
-        self.skipped_steps.fill_(checkpoint["fsreg"]["skipped_steps"])
-
-
-def check_precision(precision: str) -> None:
-    if precision not in _PRECISIONS:
-        raise InputError(
-            f"precision {precision} is not supported: kernels and factorisations always run in float64, "
-            f"and backbones in one of {', '.join(_PRECISIONS)}"
-        )
+        self.take_record(checkpoint["fsreg"])
+        self.skipped_steps.fill_(checkpoint["fsreg"].get("skipped_steps", 0))

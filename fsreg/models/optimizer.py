@@ -42,16 +42,13 @@ class GuardedAdam(torch.optim.AdamW):
     """
 
     def __init__(self, groups: list[dict[str, Any]]) -> None:
-        super().__init__(groups, fused=True, weight_decay=0.0)
-        self._step_supports_amp_scaling = False  # so fp16 gradients are unscaled before `inspect`
-
-    def _accelerator_graph_capture_health_check(self) -> None:
-        """torch's probes the GPU driver at every step, even on a CPU, where that is a twentieth of a small step."""
+        # Fused by group and not as a whole, so that the fp16 scaler unscales the gradients before `inspect`.
+        super().__init__([group | {"fused": True} for group in groups], weight_decay=0.0)
 
     def inspect(self, max_norm: float | None) -> tuple[Tensor, Tensor]:
         """Prepare the coming step. Returns the gradient's norm, and whether the step will be skipped."""
         gradients = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).norm().float()
+        norm = nn.utils.get_total_norm(gradients, foreach=True).float()
         skip = ~norm.isfinite()
         self.found_inf = skip.float()
         self.grad_scale = (norm / max_norm).clamp(min=1) if max_norm else None

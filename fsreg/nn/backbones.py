@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from fsreg.blueprint import Recorded
 from fsreg.errors import InputError
-from fsreg.nn.background import share_background
 
 Activation = Literal["relu", "silu", "tanh"]
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh}
@@ -59,11 +58,6 @@ class StridedConvNet(Recorded, nn.Sequential):
         # ReLU and max-pooling commute, and pooling first leaves a quarter of the work
         layers = [first, nn.ReLU(True), second, nn.MaxPool2d(2), nn.ReLU(True), third, nn.ReLU(True)]
         super().__init__(*layers, nn.Flatten(), nn.LazyLinear(features))
-
-    def forward(self, input: Tensor) -> Tensor:
-        layers = list(self)
-        through_pooling, rest = nn.Sequential(*layers[:4]), nn.Sequential(*layers[4:])
-        return rest(share_background(through_pooling, input, stride=8))
 
 
 class ConvNet(Recorded, nn.Sequential):

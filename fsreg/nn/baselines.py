@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from fsreg.distributions import Gaussian, PointEstimate, Predictive
 from fsreg.episodes import Episodes, Points
+from fsreg.nn.adapters import SupportSummary
 from fsreg.nn.backbones import MLP
-from fsreg.nn.features import Features, SupportSummary
-from fsreg.nn.regressor import Posterior, Regressor
-from fsreg.predictive import Gaussian, PointEstimate, Predictive
-from fsreg.schema import Schema
+from fsreg.nn.features import Features
+from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 
 
 class SupportAverage(Regressor):
@@ -18,7 +18,7 @@ class SupportAverage(Regressor):
 
     trains_on_query = True
 
-    def build(self, schema: Schema) -> None:
+    def build(self, data: DataSummary) -> None:
         self.level = nn.Parameter(torch.zeros((), dtype=torch.float64))
 
     def loss(self, episodes: Episodes) -> Tensor:
@@ -44,9 +44,9 @@ class GradientAdaptation(Regressor):
         self.features, self.head = Features(backbone), nn.Sequential(head, nn.Flatten(), nn.LazyLinear(1))
         self.has_backbone, self.steps, self.rate, self.trains_on_query = backbone is not None, steps, rate, True
 
-    def build(self, schema: Schema) -> None:
-        width = self.features.build(schema.shape)
-        Features(self.head).build((width,) if self.has_backbone else schema.shape)
+    def build(self, data: DataSummary) -> None:
+        width = self.features.build(data.shape)
+        Features(self.head).build((width,) if self.has_backbone else data.shape)
 
     def _inputs(self, x: Tensor) -> Tensor:
         return self.features(x).float() if self.has_backbone else x
@@ -88,8 +88,9 @@ class NeuralProcess(Regressor):
         super().__init__()
         self.features, self.width = Features(backbone), width
 
-    def build(self, schema: Schema) -> None:
-        self.summary = SupportSummary(self.features.build(schema.shape), self.width, hidden=self.width)
+    def build(self, data: DataSummary) -> None:
+        self.summary = SupportSummary(self.width, hidden=self.width)
+        self.summary.build(self.features.build(data.shape), data)
         self.head = Features(nn.Sequential(nn.SiLU(), MLP(widths=(self.width,), features=2, activation="silu")))
         self.head.build((self.width,))
 
@@ -98,8 +99,8 @@ class NeuralProcess(Regressor):
         return -query.average(self.predict(self.condition(episodes.support), query.x).log_prob(query.continuous_y))
 
     def condition(self, support: Points) -> Posterior:
-        return {"summary": self.summary.summarize(self.features(support.x), support)}
+        return self.summary.summarize(self.features(support.x), support)
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        mean, raw_std = self.head(self.summary(self.features(x), posterior["summary"])).double().unbind(-1)
+        mean, raw_std = self.head(self.summary(self.features(x), posterior)).double().unbind(-1)
         return Gaussian(mean, (1e-3 + F.softplus(raw_std)) ** 2)

@@ -5,20 +5,19 @@ import math
 import torch
 from torch import Tensor, nn
 
+from fsreg.distributions import Affine, Histogram, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
+from fsreg.nn.adapters.neighbors import harmonics
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
-from fsreg.nn.neighbors import harmonics
-from fsreg.nn.regressor import Posterior, Regressor
-from fsreg.predictive import Affine, Histogram, Predictive
-from fsreg.schema import Schema
+from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 
 
 class CircularGP(Regressor):
     """A GP on the harmonics e_k(θ) = (cos kθ, sin kθ), turned into a density on the circle.
 
-    From the posterior means μ_k and their variance, a small network forms a mixture of laws
+    From the posterior means μ_k and their variance, a small network forms a mixture of distributions
     p(θ) ∝ exp Σ_k κ_k ⟨μ_k, e_k(θ)⟩. Higher harmonics let a symmetric object have several peaks. The density is
     constant within each of `bins` arcs, so it is normalised exactly.
     """
@@ -34,11 +33,11 @@ class CircularGP(Regressor):
         self.head = nn.Sequential(nn.Linear(harmonics + 1, 32), nn.SiLU(), nn.Linear(32, components * (harmonics + 1)))
         self.head.double()
 
-    def build(self, schema: Schema) -> None:
-        if schema.period is None:
+    def build(self, data: DataSummary) -> None:
+        if data.period is None:
             raise InputError("a circular model needs a target with a period, and this data has none")
-        self.start, self.period = -schema.y_mean / schema.y_std, schema.period / schema.y_std
-        self.gp.build([self.features.build(schema.shape)], outputs=2 * self.harmonics)
+        self.start, self.period = -data.y_mean / data.y_std, data.period / data.y_std
+        self.gp.build([self.features.build(data.shape)], outputs=2 * self.harmonics)
 
     def _turns(self, y: Tensor) -> Tensor:
         return ((y - self.start) / self.period) % 1
@@ -46,7 +45,7 @@ class CircularGP(Regressor):
     def _condition(self, h: Tensor, support: Points) -> Posterior:
         return self.gp.condition(h, harmonics(self._turns(support.y), self.harmonics).flatten(-2), support.mask)
 
-    def _law(self, posterior: Posterior, h: Tensor) -> Histogram:
+    def _distribution(self, posterior: Posterior, h: Tensor) -> Histogram:
         mean, variance = self.gp.marginals(posterior, h)
         mean = mean.unflatten(-1, (self.harmonics, 2))
         evidence = torch.cat([mean.square().sum(-1), variance.log()[..., None]], -1)
@@ -60,14 +59,14 @@ class CircularGP(Regressor):
     def loss(self, episodes: Episodes) -> Tensor:
         support, query = episodes.support, episodes.query
         h = self.features(torch.cat([support.x, query.x], 1)).double()
-        law = self._law(self._condition(h[:, : support.size], support), h[:, support.size :])
-        return math.log(self.period) - query.average(law.log_prob(self._turns(query.continuous_y)))
+        distribution = self._distribution(self._condition(h[:, : support.size], support), h[:, support.size :])
+        return math.log(self.period) - query.average(distribution.log_prob(self._turns(query.continuous_y)))
 
     def condition(self, support: Points) -> Posterior:
         return self._condition(self.features(support.x).double(), support)
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        return Affine(self._law(posterior, self.features(x).double()), self.start, self.period)
+        return Affine(self._distribution(posterior, self.features(x).double()), self.start, self.period)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return self.gp.diagnostics()

@@ -1,204 +1,122 @@
 """DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
 from statistics import NormalDist
-from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
-from fsreg.limits import MAX_GRID_STEPS
-from fsreg.nn.features import Features, SupportSummary
+from fsreg.nn.adapters import Adapters
+from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
-from fsreg.nn.neighbors import NeighborFeatures
-from fsreg.nn.regressor import Posterior, Regressor
-from fsreg.nn.support_scaling import SupportScaling
-from fsreg.nn.warps import ODEWarp, Warp
-from fsreg.predictive import Affine, Gaussian, PointEstimate, Predictive, Stepped, Warped
-from fsreg.schema import Schema
-
-Objective = Literal["marginal", "predictive", "squared_error"]
+from fsreg.nn.objectives import Density, SquaredError
+from fsreg.nn.regressor import DataSummary, Posterior
+from fsreg.nn.warped import WarpedRegressor
 
 
-class Grid(NamedTuple):
-    """The values of a discrete target, in standardised units."""
+class DeepKernelGP(WarpedRegressor):
+    """z = f⁻¹(y; h) follows a GP on h, which is backbone(x) and whatever the adapters add.
 
-    origin: float
-    step: float
-    values: int
-
-
-class DeepKernelGP(Regressor):
-    """z = f⁻¹(y; h) follows a GP on h = backbone(x). Without a warp, z = y."""
-
-    inflation: Tensor | None
+    Args:
+        objective: Scores a query point.
+        marginal: Whether to train on the joint likelihood of support and query, in place of that score.
+        recalibrate: Whether to widen intervals that held too seldom in validation.
+    """
 
     def __init__(
         self,
         backbone: nn.Module | None,
         gp: GaussianProcess,
+        adapters: Adapters,
+        objective: Density,
         *,
-        objective: Objective,
-        scaling: SupportScaling | None = None,
-        summary_features: int = 0,
-        neighbor_features: int = 0,
-        recalibrate: bool = False,
-        discrete: bool = False,
+        marginal: bool,
+        recalibrate: bool,
     ) -> None:
         super().__init__()
-        if objective == "marginal" and (scaling is not None or summary_features or neighbor_features):
+        if marginal and adapters:
             raise InputError(
                 "support_scaling, summary_features and neighbor_features read the support's labels, which would "
                 "then score themselves under the marginal likelihood: set objective to predictive"
             )
-        self.features, self.gp, self.scaling = Features(backbone), gp, scaling
-        self.warp: Warp | None = None
-        self.trains_on_query, self.discrete = objective != "marginal", discrete
-        self.register_buffer("inflation", torch.ones((), dtype=torch.float64) if recalibrate else None)
-        self.objective, self.summary_features, self.neighbor_features = objective, summary_features, neighbor_features
+        self.features, self.gp = Features(backbone), gp
+        self.register_module("warp", None)  # a stopped run's optimiser lists its parameters before the adapters'
+        self.adapters = adapters
+        self.objective, self.trains_on_query, self.recalibrate = objective, not marginal, recalibrate
 
-    def build(self, schema: Schema) -> None:
-        if (self.warp is not None or self.discrete) and self.objective == "squared_error":
-            raise InputError("a warp or `discrete` shapes a density, which the objective squared_error does not train")
-        self.grid = _standardized_grid(schema) if self.discrete else None
-        width = self.features.build(schema.shape)
-        self.summary = SupportSummary(width, self.summary_features) if self.summary_features else None
-        period = schema.period and schema.period / schema.y_std
-        self.neighbors = NeighborFeatures(width, self.neighbor_features, period) if self.neighbor_features else None
-        widths = [width + self.summary_features + self.neighbor_features]
-        if len(self.gp.unbuilt) > 1:
-            if len(schema.shape) > 1:
+    def build(self, data: DataSummary) -> None:
+        if self.warp is not None and isinstance(self.objective, SquaredError):
+            raise InputError("a warp shapes a density, which the objective squared_error does not train")
+        self.objective.build(data)
+        features = self.features.build(data.shape)
+        for adapter in self.adapters.each():
+            adapter.build(features, data)
+        widths = [features + sum(adapter.width for adapter in self.adapters.each())]
+        if self.gp.reads_inputs:
+            if len(data.shape) > 1:
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
-            widths.append(schema.shape[0])
+            widths.append(data.shape[0])
         self.gp.build(widths)
         if self.warp is not None:
             self.warp.build(sum(widths))
-        if self.scaling is not None:
-            self.scaling.build(schema)
 
     def initialize(self, sample: Points) -> None:
-        if self.scaling is not None:
-            self.scaling.initialize(sample)
+        for adapter in self.adapters.each():
+            adapter.initialize(sample)
 
-    def _adapt(self, support: Points, features: Tensor) -> tuple[Posterior, Tensor]:
-        """What the model takes from the support's labels before the GP sees them, and the support's h."""
-        task: Posterior = {}
-        if self.scaling is not None:
-            task["shift"], task["scale"] = self.scaling(support)
-            support = replace(support, y=_rescale(support.y, task))
-        if self.summary is not None:
-            task["summary"] = self.summary.summarize(features, support)
-        nearby = None
-        if self.neighbors is not None:
-            posterior, nearby = self.neighbors.condition(features, support)
-            task |= posterior
-        return task, self._inputs(features, support.x, task, nearby)
-
-    def _inputs(self, features: Tensor, x: Tensor, task: Posterior, nearby: Tensor | None = None) -> Tensor:
+    def _join(self, features: Tensor, added: list[Tensor], x: Tensor) -> Tensor:
         """The h that the GP and the warp see."""
-        parts = [features]
-        if self.summary is not None:
-            parts.append(self.summary(features, task["summary"]))
-        if self.neighbors is not None:
-            parts.append(self.neighbors(features, task) if nearby is None else nearby)
-        if len(self.gp.widths) > 1:
-            parts.append(x)
+        parts = [features, *added, x] if self.gp.reads_inputs else [features, *added]
         return torch.cat([part.double() for part in parts], -1) if len(parts) > 1 else features.double()
 
     def loss(self, episodes: Episodes) -> Tensor:
-        points = episodes.support.join(episodes.query)
-        return self._loss(episodes, points, self.features(points.x))
+        if self.trains_on_query:
+            return self.predictive_loss(episodes.support, episodes.query)
+        return self.marginal_loss(episodes.support.join(episodes.query))
 
-    def _loss(self, episodes: Episodes, points: Points, features: Tensor) -> Tensor:
-        if self.objective == "marginal":
-            h = self._inputs(features, points.x, {})
-            z, log_slope = self._warp_in_training(points.continuous_y, h)
-            log_joint = self.gp.log_marginal_likelihood(h, z, points.mask)
-            return -(log_joint + points.masked(log_slope).sum(-1)) / points.count
+    def marginal_loss(self, points: Points) -> Tensor:
+        """−[log N(z; m, K + σ²I) + Σ log ∂z/∂y], per point: the papers' objective."""
+        h = self._join(self.features(points.x), [], points.x)
+        z, log_slope = self.latent_in_training(points.continuous_y, h)
+        return -(self.gp.log_marginal_likelihood(h, z, points.mask) + points.masked(log_slope).sum(-1)) / points.count
 
-        support, query, n = episodes.support, episodes.query, episodes.support.size
-        task, support_h = self._adapt(support, features[:, :n])
-        query_h = self._inputs(features[:, n:], query.x, task)
-        # As in prediction, the support is taken as recorded. A scored target is dequantised, or is a step's two edges.
-        scored = (
-            [query.continuous_y] if self.grid is None else [query.y + side * self.grid.step for side in (-0.5, 0.5)]
-        )
-        y, h = torch.cat([support.y, *scored], 1), torch.cat([support_h] + [query_h] * len(scored), 1)
-        z, log_slope = self._warp_in_training(_rescale(y, task), h)
-        mean, variance = self.gp.marginals(self.gp.condition(support_h, z[:, :n, None], support.mask), query_h)
-        if self.objective == "squared_error":
-            return query.average((mean[..., 0] - z[:, n:]) ** 2)
+    def predictive_loss(self, support: Points, query: Points) -> Tensor:
+        """The objective's mean over the query, given the support. One pass of the backbone and warp serves both."""
+        n = support.size
+        support_features, features = self.features(torch.cat([support.x, query.x], 1)).tensor_split([n], 1)
+        state, added = self.adapters.condition(support_features, support)
+        support_h = self._join(support_features, added, support.x)
+        h = self._join(features, self.adapters(features, state), query.x)
+        targets = self.objective.targets(query)
+        y, log_scale = self.adapters.rescale(torch.cat([support.y, *targets], 1), state)
+        z, log_slope = self.latent_in_training(y, torch.cat([support_h] + [h] * len(targets), 1))
+        mean, variance = self.gp.marginals(self.gp.condition(support_h, z[:, :n, None], support.mask), h)
         latent = Gaussian(mean[..., 0], variance)
-        if self.grid is not None:
-            return math.log(self.grid.step) - query.average(latent.log_mass(*z[:, n:].chunk(2, 1)))
-        log_density = latent.log_prob(z[:, n:]) + log_slope[:, n:]
-        return -query.average(log_density - task["scale"].log() if "scale" in task else log_density)
-
-    def _warp_in_training(self, y: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
-        return (y, torch.zeros_like(y)) if self.warp is None else self.warp(y, h)
-
-    @torch.no_grad()
-    def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
-        if not isinstance(self.warp, ODEWarp):
-            return
-        points = episodes.support.join(episodes.query)
-        features = self.features(points.x)
-        self.warp.control_error(lambda: self._loss(episodes, points, features), average)
+        return query.average(self.objective.loss(latent, z[:, n:], log_slope[:, n:] + log_scale))
 
     def condition(self, support: Points) -> Posterior:
-        task, h = self._adapt(support, self.features(support.x))
-        z = _rescale(support.y, task)
-        if self.warp is not None:
-            z, _ = self.warp.to_latent(z, h)
-        return task | self.gp.condition(h, z[..., None], support.mask)
+        features = self.features(support.x)
+        state, added = self.adapters.condition(features, support)
+        h = self._join(features, added, support.x)
+        z = self.latent(self.adapters.rescale(support.y, state)[0], h)
+        return state | self.gp.condition(h, z[..., None], support.mask)
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        h = self._inputs(self.features(x), x, posterior)
+        features = self.features(x)
+        h = self._join(features, self.adapters(features, posterior), x)
         mean, variance = self.gp.marginals(posterior, h)
-        inflation = 1.0 if self.inflation is None else self.inflation
+        widen = posterior.get("inflation", h.new_ones(1, 1))
         latent = Gaussian(
-            mean[..., 0], inflation * variance, lambda: inflation * self.gp.joint_covariance(posterior, h)
+            mean[..., 0], widen * variance, lambda: widen[..., None] * self.gp.joint_covariance(posterior, h)
         )
-        law: Predictive = latent if self.warp is None else Warped(latent, self.warp, h)
-        if self.objective == "squared_error":  # nothing has trained the variance
-            law = PointEstimate(latent.mean)
-        if (grid := self.grid) is not None:
-            law = Stepped(
-                law,
-                _rescale(h.new_tensor(grid.origin), posterior),
-                grid.step / posterior.get("scale", 1.0),
-                grid.values,
-            )
-        return Affine(law, posterior["shift"], posterior["scale"]) if "scale" in posterior else law
+        return self.objective.output(self.adapters.restore(self.unwarp(latent, h), posterior))
 
-    def calibrate(self, coverage: float | None) -> None:
+    def calibration(self, coverage: float) -> Posterior:
         """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed."""
-        if self.inflation is not None:
-            held = 0.9 if coverage is None else min(max(coverage, 0.5), 0.9)
-            self.inflation.fill_((NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + held / 2)) ** 2)
+        ratio = NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + min(max(coverage, 0.5), 0.9) / 2)
+        return {"inflation": torch.tensor([[ratio**2]], dtype=torch.float64)} if self.recalibrate else {}
 
     def diagnostics(self) -> dict[str, Tensor | float]:
-        return self.gp.diagnostics() | ({} if self.warp is None else self.warp.diagnostics())
-
-
-def _rescale(y: Tensor, task: Posterior) -> Tensor:
-    return (y - task["shift"]) / task["scale"] if "scale" in task else y
-
-
-def _standardized_grid(schema: Schema) -> Grid:
-    if schema.grid is None:
-        raise InputError(
-            f"model.discrete needs a target that repeats on an even grid, and the training values of "
-            f"{schema.target!r} do not: round them, or leave the option out"
-        )
-    low, high, step = schema.grid
-    if (steps := round((high - low) / step)) > MAX_GRID_STEPS:
-        raise InputError(
-            f"model.discrete takes an even grid of at most {MAX_GRID_STEPS} steps, and {schema.target!r} runs from "
-            f"{low:g} to {high:g} in steps of {step:g}: correct any stray values, or leave the option out"
-        )
-    return Grid((low - schema.y_mean) / schema.y_std, step / schema.y_std, steps + 1)
+        return self.gp.diagnostics() | super().diagnostics()

@@ -7,11 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from fsreg.episodes import Points
 from fsreg.errors import InputError
-from fsreg.nn.backbones import MLP
-
-_INPUTS_AT_ONCE = 2**19  # numbers in one call of the backbone on a CPU: its activations then stay in the cache
+from fsreg.pieces import in_pieces
 
 
 class Features(nn.Module):
@@ -43,7 +40,7 @@ class Features(nn.Module):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm):
                 module.eval()
         return self
 
@@ -51,33 +48,5 @@ class Features(nn.Module):
         inputs = x.flatten(0, 1)
         if len(inputs) == 0:
             return x.new_zeros(*x.shape[:2], self.width)
-        at_once = max(1, _INPUTS_AT_ONCE // max(math.prod(x.shape[2:]), 32))
-        if len(inputs) <= at_once or (self.training and x.is_cuda):
-            features = self.backbone(inputs)
-        else:
-            features = torch.cat(
-                [self.backbone(piece) for piece in inputs.split(at_once if x.is_cpu else 64 * at_once)]
-            )
+        features = in_pieces(self.backbone, inputs, numbers_each=max(math.prod(x.shape[2:]), 32))
         return features.reshape(*x.shape[:2], self.width)
-
-
-class SupportSummary(nn.Module):
-    """Features that adapt to the task: a network of each point's features and an average over the labelled support."""
-
-    def __init__(self, features: int, width: int, hidden: int = 64) -> None:
-        super().__init__()
-        self.encoder = MLP(widths=(hidden, hidden), features=hidden, activation="silu")
-        self.decoder = MLP(widths=(hidden,), features=width, activation="silu")
-        self.encoder(torch.zeros(1, features + 1))
-        self.decoder(torch.zeros(1, features + hidden + 1))
-
-    def summarize(self, features: Tensor, support: Points) -> Tensor:
-        """`(tasks, hidden + 1)`. The last entry tells the decoder how much evidence the average holds."""
-        pairs = torch.cat([features.float(), support.y[..., None].float()], -1)
-        encoded = self.encoder(pairs.flatten(0, 1)).unflatten(0, pairs.shape[:2])
-        evidence = (1 + support.present.sum(-1, keepdim=True)).rsqrt()
-        return torch.cat([support.average(encoded.movedim(-1, 0)).T, evidence], -1)
-
-    def forward(self, features: Tensor, summary: Tensor) -> Tensor:
-        pairs = torch.cat([features.float(), summary[:, None].expand(-1, features.shape[1], -1)], -1)
-        return self.decoder(pairs.flatten(0, 1)).unflatten(0, pairs.shape[:2])

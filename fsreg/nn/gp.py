@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsreg.distributions.linalg import JITTER, check_size, factorize, joint_log_density, whiten
 from fsreg.nn.kernels import Kernel, build_kernel
-from fsreg.nn.linalg import JITTER, check_size, factorize, joint_log_density, whiten
 from fsreg.nn.regressor import Posterior
+from fsreg.pieces import in_pieces
 
 Mean = Literal["zero", "constant", "linear", "kernel"]
 Noise = Literal["constant", "learned"]
@@ -17,8 +18,6 @@ Noise = Literal["constant", "learned"]
 MIN_NOISE_VARIANCE = 1e-6
 _STARTING_NOISE = 0.3
 _ANCHORS = 16
-_ENTRIES_AT_ONCE = 2**21
-_ENTRIES_IN_CACHE = 2**16
 
 
 class GaussianProcess(nn.Module):
@@ -31,7 +30,7 @@ class GaussianProcess(nn.Module):
     def __init__(self, kernel: nn.Module, input_kernel: nn.Module | None, mean: Mean, noise: Noise) -> None:
         super().__init__()
         self.unbuilt = [kernel] if input_kernel is None else [kernel, input_kernel]
-        self.mean_form, self.noise_form = mean, noise
+        self.mean_form, self.noise_form, self.reads_inputs = mean, noise, input_kernel is not None
 
     def build(self, widths: list[int], outputs: int = 1) -> None:
         """Create the parameters, given how many columns of h each kernel reads."""
@@ -52,7 +51,7 @@ class GaussianProcess(nn.Module):
         self._last_noise = self._last_diagonal = torch.zeros(())
 
     def _columns(self, h: Tensor) -> tuple[Tensor, ...]:
-        return h.split(self.widths, -1) if len(self.widths) > 1 else (h,)
+        return h.split(self.widths, -1) if self.reads_inputs else (h,)
 
     def kernel(self, a: Tensor, b: Tensor) -> Tensor:
         terms = [k(*pair) for k, *pair in zip(self.kernels, self._columns(a), self._columns(b), strict=True)]
@@ -96,10 +95,11 @@ class GaussianProcess(nn.Module):
 
     def marginals(self, posterior: Posterior, h: Tensor) -> tuple[Tensor, Tensor]:
         """The means `(tasks, points, outputs)` and variances `(tasks, points)` of new noisy targets."""
-        at_once = max(1, _ENTRIES_AT_ONCE // max(posterior["features"].shape[:2].numel(), _ANCHORS * len(h)))
-        if h.shape[1] > at_once:
-            means, variances = zip(*(self.marginals(posterior, piece) for piece in h.split(at_once, 1)), strict=True)
-            return torch.cat(means, 1), torch.cat(variances, 1)
+        # A piece needs enough points to pay for reading a large factor.
+        numbers = len(h) * min(max(posterior["features"].shape[1], _ANCHORS), 2048)
+        return in_pieces(lambda piece: self._marginals(posterior, piece), h, numbers_each=numbers, dim=1)
+
+    def _marginals(self, posterior: Posterior, h: Tensor) -> tuple[Tensor, Tensor]:
         projection = self._projection(posterior, h)
         kernels: list[Kernel] = list(self.kernels)  # type: ignore[arg-type]
         prior = sum(kernel.diagonal(columns) for kernel, columns in zip(kernels, self._columns(h), strict=True))
@@ -115,8 +115,7 @@ class GaussianProcess(nn.Module):
 
     def joint_covariance(self, posterior: Posterior, h: Tensor) -> Tensor:
         projection = self._projection(posterior, h)
-        tasks_at_once = max(1, _ENTRIES_IN_CACHE // max(h.shape[1], 1) ** 2) if h.is_cpu else len(h)
-        prior = torch.cat([self.covariance(piece) for piece in h.split(tasks_at_once)])
+        prior = in_pieces(self.covariance, h, numbers_each=8 * h.shape[1] ** 2)
         return prior.baddbmm_(projection.mT, projection, alpha=-1)
 
     def diagnostics(self) -> dict[str, Tensor | float]:

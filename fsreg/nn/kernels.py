@@ -1,4 +1,4 @@
-"""Covariance functions, in plain torch: at few-shot sizes GPyTorch's lazy machinery costs more than the maths."""
+"""Covariance functions, in plain torch. docs/architecture.md says why they are not GPyTorch's."""
 
 import math
 from abc import ABC, abstractmethod
@@ -40,6 +40,10 @@ def _distance(a: Tensor, b: Tensor) -> Tensor:
     return torch.cdist(a, b, compute_mode="use_mm_for_euclid_dist" + ("" if is_wide else "_if_necessary"))
 
 
+def squared_exponential(distance: Tensor) -> Tensor:
+    return torch.exp(-0.5 * distance.square())
+
+
 class Stationary(Kernel):
     """variance · profile(‖(a − b) / lengthscale‖).
 
@@ -77,7 +81,7 @@ class RBF(Stationary):
     """The squared exponential, exp(−r²/2)."""
 
     def profile(self, distance: Tensor) -> Tensor:
-        return torch.exp(-0.5 * distance.square())
+        return squared_exponential(distance)
 
 
 class Matern(Stationary):

@@ -2,15 +2,40 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from fsreg.distributions import Predictive
 from fsreg.episodes import Episodes, Points
-from fsreg.predictive import Predictive
-from fsreg.schema import Schema
 
 Posterior = dict[str, Tensor]
 """What a regressor has learned from each task's support. Plain tensors, so that a checkpoint can hold it."""
+
+
+@dataclass(kw_only=True)
+class DataSummary:
+    """What the maths knows of its training data.
+
+    Attributes:
+        shape: The shape of one encoded input: `(features,)` or `(channels, height, width)`.
+        y_mean: The target's mean, which standardising subtracts.
+        y_std: The target's standard deviation, by which standardising divides.
+        target: The target's name.
+        period: After this much a circular target repeats; it lies in [0, period).
+        single_task: Whether the data is one regression problem, and not many tasks.
+        training_points: Labelled points in the training split.
+        grid: If all training targets lie on an even grid: the lowest, the highest and the step.
+    """
+
+    shape: tuple[int, ...]
+    y_mean: float
+    y_std: float
+    target: str = "y"
+    period: float | None = None
+    single_task: bool = False
+    training_points: int = 0
+    grid: list[float] | None = None
 
 
 class Regressor(nn.Module, ABC):
@@ -23,7 +48,7 @@ class Regressor(nn.Module, ABC):
     """True for a method whose loss scores the query alone."""
 
     @abstractmethod
-    def build(self, schema: Schema) -> None:
+    def build(self, data: DataSummary) -> None:
         """Create the parameters whose sizes follow from the data."""
 
     def initialize(self, sample: Points) -> None:
@@ -39,13 +64,14 @@ class Regressor(nn.Module, ABC):
 
     @abstractmethod
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        """The law of the targets at `x`, `(tasks, points, ...)`."""
+        """The distribution of the targets at `x`, `(tasks, points, ...)`."""
 
     def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
         """Called every few steps, for a method with a numerical solver to check. `average` reduces over ranks."""
 
-    def calibrate(self, coverage: float | None) -> None:
-        """Called in training with None before each validation, then with how often its 90% intervals held."""
+    def calibration(self, coverage: float) -> Posterior:
+        """Entries to add to every posterior, given how often the 90% intervals held on the validation tasks."""
+        return {}
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         """Scalars for the dashboard, such as `noise`, the noise's standard deviation in standardised units."""

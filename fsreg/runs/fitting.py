@@ -17,14 +17,14 @@ from fsreg.blueprint import describe
 from fsreg.callbacks.checkpoints import Checkpoints
 from fsreg.callbacks.progress import StepBar, Stopwatch
 from fsreg.callbacks.signals import StopOnSignal
-from fsreg.checkpoint import read_checkpoint
 from fsreg.datamodules.base import EpisodicData, seeded
 from fsreg.errors import InputError, TrainingError
 from fsreg.files import replacing
+from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.job import Job
-from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile
+from fsreg.runs.loggers import MetricsFile, WandbOptions, WandbRun
 from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import pool_folds, score
 
@@ -39,7 +39,7 @@ def fit(
     seed: int = 0,
     restarts: int = 1,
     patience: int | None = None,
-    wandb: Dashboard | None = None,
+    wandb: WandbOptions | None = None,
     config: dict[str, Any] | None = None,
     **trainer: Any,
 ) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def fit(
     if config is None:
         given = {"seed_everything": seed, "restarts": restarts, "patience": patience, "trainer": trainer}
         config = _describe_run(model, data) | json.loads(json.dumps(given, default=lambda value: type(value).__name__))
-    job = Job(trainer, config, wandb or Dashboard())
+    job = Job(trainer, config, wandb or WandbOptions())
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(config["name"])
     if model.is_built and not folder.last.exists():
         raise InputError("this model is already trained, and would not start afresh: make a new one for each run")
@@ -145,7 +145,7 @@ class _Fit:
             results = score(self.job, folder, loggers, model, data)
             results |= {"best_step": best_step, "train_seconds": sum(training.seconds for training in trainings)}
             for logger in loggers:
-                if isinstance(logger, DashboardLogger):
+                if isinstance(logger, WandbRun):
                     logger.log_checkpoint(folder.best)
         self.job.on_rank_zero(lambda: folder.write_results(results))
         return results

@@ -11,17 +11,8 @@ import yaml
 
 from fsreg.errors import InputError
 from fsreg.files import replace_text
-
-_BOOKKEEPING = (
-    "name",
-    "run_dir",
-    "wandb",
-    "trainer.logger",
-    "trainer.enable_progress_bar",
-    "data.path",
-    "data.download",
-)
-HARDWARE = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
+from fsreg.lazy import public_path
+from fsreg.runs.comparison import HARDWARE, differences, settings
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,10 @@ class RunFolder:
         return self.path / "results.json"
 
     def read_config(self) -> dict[str, Any]:
-        return _read(self.config, yaml.safe_load)
+        config = _read(self.config, yaml.safe_load)
+        if path := config.get("model", {}).get("class_path"):
+            config["model"]["class_path"] = public_path(path)
+        return config
 
     def read_results(self) -> dict[str, Any]:
         return _read(self.results, json.loads)
@@ -91,23 +85,3 @@ def _read(path: Path, parse: Any) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} was not written by fsreg")
     return content
-
-
-def settings(config: dict[str, Any], *, ignoring: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The settings that decide a run's result, by their names on the command line. A fingerprint stands for a path."""
-
-    def flatten(value: Any, key: str) -> dict[str, Any]:
-        if key in (*_BOOKKEEPING, *ignoring):
-            return {}
-        if not isinstance(value, dict):
-            return {} if value is None else {key: value}
-        keys = {name: key if name == "init_args" else f"{key}.{name}".lstrip(".") for name in value}
-        return {flat: leaf for name, inner in value.items() for flat, leaf in flatten(inner, keys[name]).items()}
-
-    return flatten(config, "")
-
-
-def differences(all_settings: list[dict[str, Any]]) -> list[str]:
-    """The names of the settings on which the runs disagree."""
-    names = dict.fromkeys(name for one in all_settings for name in one)
-    return [name for name in names if any(one.get(name) != all_settings[0].get(name) for one in all_settings)]

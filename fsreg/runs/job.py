@@ -13,15 +13,14 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from fsreg.callbacks.checkpoints import AtomicCheckpointIO
-from fsreg.callbacks.figures import PlotPredictions
-from fsreg.callbacks.geometry import PlotGeometry, PlotMaps
+from fsreg.callbacks.figures import FigureCallback
 from fsreg.errors import InputError
-from fsreg.models.base import check_precision
+from fsreg.nn.precision import network_dtype
 from fsreg.runs.folder import RunFolder
-from fsreg.runs.loggers import Dashboard, DashboardLogger, MetricsFile, dashboard_id, git_commit
+from fsreg.runs.loggers import MetricsFile, WandbOptions, WandbRun, dashboard_id, git_commit
+from fsreg.runs.quiet import naming_trainer_errors
 
 TRAINER_DEFAULTS: dict[str, Any] = {
     "max_steps": 1000,
@@ -46,7 +45,7 @@ class Job:
 
     options: dict[str, Any]
     config: dict[str, Any]
-    dashboard: Dashboard
+    dashboard: WandbOptions
 
     def __post_init__(self) -> None:
         options = self.options = TRAINER_DEFAULTS | {k: v for k, v in self.options.items() if v is not None}
@@ -68,14 +67,11 @@ class Job:
         options.setdefault("val_check_interval", interval)
 
     def trainer(self, folder: RunFolder | None, loggers: list[Logger], callbacks: list[Callback]) -> Trainer:
-        """A bar or a `PlotPredictions` in the config takes the place of ours."""
+        """A bar or a `FigureCallback` in the config takes the place of ours."""
         options = copy.deepcopy({name: value for name, value in self.options.items() if name != "logger"})
         configured = _listed(options.get("callbacks"))
-        replaced = tuple(
-            kind for kind in (ProgressBar, PlotPredictions) if any(isinstance(c, kind) for c in configured)
-        )
-        figures = (PlotPredictions(), PlotGeometry(), PlotMaps())
-        callbacks = [c for c in (*callbacks, *figures) if not isinstance(c, replaced)] + configured
+        replaced = tuple(kind for kind in (ProgressBar, FigureCallback) if any(isinstance(c, kind) for c in configured))
+        callbacks = [c for c in (*callbacks, FigureCallback()) if not isinstance(c, replaced)] + configured
         plugins = [*_listed(options.get("plugins")), AtomicCheckpointIO()]
         if SLURMEnvironment.detect():  # Lightning's requeue leaves a checkpoint that later jobs load by mistake
             plugins.append(SLURMEnvironment(auto_requeue=False))
@@ -87,16 +83,14 @@ class Job:
             "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
             "default_root_dir": folder and folder.path,
         }
-        try:
+        with naming_trainer_errors():
             return Trainer(**options)
-        except (MisconfigurationException, ValueError) as error:
-            raise InputError(f"trainer: {error}") from error
 
     @cached_property
     def ranks(self) -> Any:
         """The strategy through which ranks agree between runs."""
         self._coordinator = self.trainer(None, [], [])
-        check_precision(self._coordinator.precision)
+        network_dtype(str(self._coordinator.precision))
         return self._coordinator.strategy
 
     def launch(self, folder: RunFolder, work: Callable[[RunFolder], dict[str, Any]]) -> dict[str, Any]:
@@ -129,9 +123,7 @@ class Job:
         self.on_rank_zero(lambda: folder.path.mkdir(parents=True, exist_ok=True))
         title = f"{self.config['name']} ({folder.path.name})"
         config = self.config | facts | {"commit": git_commit()}
-        dashboard = DashboardLogger(
-            self.dashboard, folder.path, identifier=dashboard_id(folder), title=title, config=config
-        )
+        dashboard = WandbRun(self.dashboard, folder.path, identifier=dashboard_id(folder), title=title, config=config)
         dashboard.start()
         failed = True
         try:

@@ -65,7 +65,7 @@ class MetricsFile(_PlainLogger):
 
 
 @dataclass
-class Dashboard:
+class WandbOptions:
     """Weights & Biases. A run is offline unless you are logged in.
 
     Attributes:
@@ -79,11 +79,11 @@ class Dashboard:
     log_model: bool = False
 
 
-class DashboardLogger(_PlainLogger):
+class WandbRun(_PlainLogger):
     """Logs to W&B without ever prompting. Its first failure is reported, and training goes on without it."""
 
     def __init__(
-        self, dashboard: Dashboard, folder: Path, *, identifier: str, title: str, config: dict[str, Any]
+        self, dashboard: WandbOptions, folder: Path, *, identifier: str, title: str, config: dict[str, Any]
     ) -> None:
         self.dashboard, self.run, self.broken = dashboard, None, False
         self.options = {"dir": folder, "id": identifier, "name": title, "group": config["name"], "config": config}

@@ -1,9 +1,22 @@
+"""Lightning's messages and errors, as fsreg's users should meet them."""
+
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from fsreg.errors import InputError
+
+
+@contextmanager
+def naming_trainer_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"trainer: {error}") from error
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from lightning.pytorch.loggers import Logger
 
 from fsreg.callbacks.signals import AbandonOnSignal
 from fsreg.datamodules.base import EpisodicData
+from fsreg.evaluation.metrics import TaskScores, estimate
+from fsreg.evaluation.text import as_csv
 from fsreg.files import replace_text
-from fsreg.metrics import TaskScores, estimate
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.job import Job
 from fsreg.runs.loggers import git_commit
-from fsreg.runs.tables import as_csv
 
 
 def score(

@@ -2,15 +2,15 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from fsreg.errors import InputError
 from fsreg.limits import MAX_GRID_STEPS
-from fsreg.tables.columns import infer_kind
 from fsreg.tables.names import find_column, listing, locate, source
-from fsreg.tables.values import Spelling, as_text, read_values
+from fsreg.tables.values import Spelling, as_text, is_missing, parse_dates, parse_numbers, read_values
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,16 @@ def labelled_rows(
     order = np.lexsort([time[kept], task])
     rows = np.flatnonzero(kept)[order]
     return LabelledRows(frame.iloc[rows], y[rows], task[order], time[rows], names, left_out)
+
+
+def infer_kind(cells: pd.Series, spelling: Spelling) -> Literal["number", "date", "category"]:
+    """What at least half of the filled cells hold, so that a typing error is reported and makes no category."""
+    filled = cells[~is_missing(cells)]
+    sample = filled.iloc[:: len(filled) // 1000 + 1]
+    either = Spelling(spelling.decimal or "point", "day_first")  # a doubt is raised later, on the whole column
+    if 2 * (~np.isnan(parse_numbers(sample, either))).sum() >= len(sample):
+        return "number"
+    return "date" if 2 * np.isfinite(parse_dates(sample, either)).sum() >= len(sample) else "category"
 
 
 def task_ids(frame: pd.DataFrame, task_column: str | None) -> pd.Series:

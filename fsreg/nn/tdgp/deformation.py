@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsreg.nn.kernels import Kernel
+from fsreg.nn.kernels import Kernel, squared_exponential
+from fsreg.nn.regressor import DataSummary
 from fsreg.nn.variational.layer import Marginals, SparseLayer
 from fsreg.nn.variational.maps import HIDDEN_INDUCING, LatentMap, latent_width
-from fsreg.nn.variational.psi import LOG2_E, Latent
+from fsreg.nn.variational.psi import Latent
 from fsreg.nn.variational.starts import check_positive, count_inducing, principal_directions, softplus_parameter
-from fsreg.schema import Schema
 
 _FEWEST_LATENT_ON_EPISODES = 4
 
@@ -31,11 +31,8 @@ class RowKernels(Kernel):
         return F.softplus(self.raw_variance)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        precision = F.softplus(self.raw_lengthscale).pow(-2)[:, None] * LOG2_E
-        slope = a * precision
-        constant = self.variance.log2()[:, None, None] - 0.5 * (a * slope).sum(-1, keepdim=True)
-        coefficients = torch.cat([constant, slope, -0.5 * precision.expand_as(slope)], -1)
-        return (coefficients @ torch.cat([torch.ones_like(b.T[:1]), b.T, b.T.square()])).exp2()
+        lengthscale = F.softplus(self.raw_lengthscale)[:, None]
+        return self.variance[:, None, None] * squared_exponential(torch.cdist(a / lengthscale, b / lengthscale))
 
     def diagonal(self, a: Tensor) -> Tensor:
         return self.variance[:, None].expand(-1, len(a))
@@ -63,11 +60,11 @@ class Deformation(LatentMap):
         self.latent, self.inducing, self.depth, self.bias, self.whiten = latent, inducing, depth, bias, whiten
         self.start_scale, self.start_spread = start_scale, start_spread
 
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         # Tasks can share structure that no space as narrow as the input holds: a period needs a circle.
-        default = features if schema.ordinary else max(features, _FEWEST_LATENT_ON_EPISODES)
+        default = features if data.single_task else max(features, _FEWEST_LATENT_ON_EPISODES)
         self.width = latent_width(self.latent, default)
-        inducing = count_inducing(self.inducing, HIDDEN_INDUCING, schema, option="hidden_inducing")
+        inducing = count_inducing(self.inducing, HIDDEN_INDUCING, data, option="hidden_inducing")
         # ‖x‖² grows with the features and ‖h‖² with the rows, so W's entries shrink to keep latent distances alike.
         self.entry_variance = 4 / (max(features, 2) * max(self.width, 2))
         self.layers = nn.ModuleList(

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fsreg.errors import InputError
 from fsreg.nn.tdgp.deformation import Deformation
-from fsreg.nn.variational.base import POINTS_AT_ONCE, LatentGP
-from fsreg.schema import Standardizer
+from fsreg.nn.variational.base import NUMBERS_A_POINT, LatentGP
+from fsreg.pieces import in_pieces
 
 
 @dataclass
@@ -39,21 +38,20 @@ class Geometry:
         return torch.linalg.svdvals(self.jacobian).reciprocal()
 
 
-def measure(regressor: LatentGP, deformation: Deformation, standardizer: Standardizer, x: Tensor) -> Geometry:
-    """The geometry at encoded inputs `(points, features)`."""
-    if standardizer.input_dims > 1:
-        raise InputError("the geometry is that of vector inputs, and this model takes images")
+def measure(regressor: LatentGP, deformation: Deformation, x: Tensor, x_scale: Tensor) -> Geometry:
+    """The geometry at standardised inputs `(points, features)`, which were multiplied by `x_scale`."""
     order = deformation.row_variances.argsort(descending=True)
-    pieces = []
-    for piece in x.split(POINTS_AT_ONCE):
+
+    def measure_piece(piece: Tensor) -> tuple[Tensor, ...]:
         with torch.inference_mode(False), torch.enable_grad():
             inputs = piece.clone().requires_grad_()
-            features = regressor.encode(standardizer.inputs(inputs[None]))[0]
+            features = regressor.encode(inputs[None])[0]
             weights = deformation.weights(features)
             mean, variance = deformation.multiply(weights, features)
             # Points are independent, so one pass gives a latent dimension's derivatives at all of them.
             rows = [torch.autograd.grad(column.sum(), inputs, retain_graph=True)[0] for column in mean.T]
-        unit = regressor.gain if regressor.has_backbone else standardizer.x_scale
-        parts = (mean, variance, weights.mean[..., : features.shape[-1]] * unit, torch.stack(rows, 1).double())
-        pieces.append([part.detach()[:, order] for part in parts])
-    return Geometry(*map(torch.cat, zip(*pieces, strict=True)))
+        unit = regressor.gain if regressor.has_backbone else x_scale
+        parts = (mean, variance, weights.mean[..., : features.shape[-1]] * unit, torch.stack(rows, 1) * x_scale)
+        return tuple(part.detach()[:, order] for part in parts)
+
+    return Geometry(*in_pieces(measure_piece, x, numbers_each=NUMBERS_A_POINT))

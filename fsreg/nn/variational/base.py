@@ -2,63 +2,62 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.nn.features import Features
 from fsreg.nn.gp import MIN_NOISE_VARIANCE
-from fsreg.nn.regressor import Posterior, Regressor
+from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.variational.layer import JITTER
 from fsreg.nn.variational.maps import LatentMap
 from fsreg.nn.variational.starts import check_positive, count_inducing, softplus_parameter
-from fsreg.nn.warps import ODEWarp, Warp
-from fsreg.predictive import Gaussian, Predictive, Warped
-from fsreg.schema import Schema
+from fsreg.nn.warped import WarpedRegressor
+from fsreg.nn.warps import Warp
+from fsreg.pieces import in_pieces
 
 INDUCING = 50
-POINTS_AT_ONCE = 2**13
+NUMBERS_A_POINT = 64
 
 
-class LatentGP(Regressor):
+class LatentGP(WarpedRegressor):
     """z = f(h) + ε, where h = map(backbone(x)), f is a sparse GP, and z is the target, warped if there is a warp.
 
-    Its predictive law has the mean and variance of z, which is not itself Gaussian when h is uncertain.
+    Its predictive distribution has the mean and variance of z, which is not itself Gaussian when h is uncertain.
 
     Args:
-        start_noise: The starting standard deviation of ε.
         tasks: On episodes, how many tasks the map's KL is shared among.
     """
 
+    prediction_draws = 1
     centre: Tensor
     gain: Tensor
 
-    def __init__(
-        self,
-        latent_map: LatentMap,
-        *,
-        inducing: int | None,
-        start_noise: float,
-        tasks: int = 1,
-        backbone: nn.Module | None = None,
-        warp: Warp | None = None,
-    ) -> None:
+    def __init__(self, latent_map: LatentMap, *, tasks: int = 1, backbone: nn.Module | None = None) -> None:
         super().__init__()
-        check_positive(start_noise=start_noise, tasks=tasks)
-        self.features, self.map, self.warp = Features(backbone), latent_map, warp
-        self.asked_inducing, self.tasks, self.has_backbone = inducing, tasks, backbone is not None
-        self.raw_noise = softplus_parameter(start_noise**2)
+        check_positive(tasks=tasks)
+        self.features, self.map, self.tasks, self.has_backbone = (
+            Features(backbone),
+            latent_map,
+            tasks,
+            backbone is not None,
+        )
 
-    def build(self, schema: Schema) -> None:
-        width = self.features.build(schema.shape)
-        self.training_points = schema.training_points if schema.ordinary else None
+    def set_output(self, *, inducing: int | None, start_noise: float, warp: Warp | None) -> None:
+        """Give the number of f's inducing points, the starting standard deviation of ε, and the warp."""
+        check_positive(start_noise=start_noise)
+        self.asked_inducing, self.raw_noise, self.warp = inducing, softplus_parameter(start_noise**2), warp
+
+    def build(self, data: DataSummary) -> None:
+        width = self.features.build(data.shape)
+        self.training_points = data.training_points if data.single_task else None
         self.register_buffer("centre", torch.zeros(width, dtype=torch.float64))
         self.register_buffer("gain", torch.ones((), dtype=torch.float64))
-        inducing = count_inducing(self.asked_inducing, INDUCING, schema, option="inducing")
-        self.map.build(width, schema)
+        inducing = count_inducing(self.asked_inducing, INDUCING, data, option="inducing")
+        self.map.build(width, data)
         self.build_output(inducing)
         if self.warp is not None:
             self.warp.build(width)
@@ -84,10 +83,6 @@ class LatentGP(Regressor):
         """The variance of ε."""
         return F.softplus(self.raw_noise) + MIN_NOISE_VARIANCE
 
-    @property
-    def points_at_once(self) -> int:
-        return POINTS_AT_ONCE
-
     def encode(self, x: Tensor) -> Tensor:
         """What the map and the warp see, `(tasks, points, features)`."""
         features = self.features(x).double()
@@ -107,27 +102,16 @@ class LatentGP(Regressor):
     def loss(self, episodes: Episodes) -> Tensor:
         """−ELBO per point. Every task bears its share of the KL, so a mean over any tasks counts it once."""
         points = episodes.support.join(episodes.query) if episodes.query.size else episodes.support
-        features, z = self.encode(points.x), points.continuous_y
-        if self.warp is None:
-            bound, kl = self.data_term(features, points.masked(z), points.mask)
-        else:
-            z, log_slope = self.warp(z, features)
-            bound, kl = self.data_term(features, points.masked(z), points.mask)
-            bound = bound + points.masked(log_slope).sum(-1)
+        features = self.encode(points.x)
+        z, log_slope = self.latent_in_training(points.continuous_y, features)
+        bound, kl = self.data_term(features, points.masked(z), points.mask)
+        bound = bound + points.masked(log_slope).sum(-1)
         return kl / (self.training_points or self.tasks * points.count) - bound / points.count
 
-    @torch.no_grad()
-    def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
-        if isinstance(self.warp, ODEWarp):
-            self.warp.control_error(lambda: self.loss(episodes), average)
-
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        features = self.encode(x)
-        pieces = [self.moments(posterior, piece) for piece in features.split(max(1, self.points_at_once // len(x)), 1)]
-        mean, variance = (torch.cat(parts, 1) for parts in zip(*pieces, strict=True))
-        law = Gaussian(mean, variance.clamp(min=0) + self.noise)
-        return law if self.warp is None else Warped(law, self.warp, features)
+        features, numbers = self.encode(x), len(x) * self.prediction_draws * NUMBERS_A_POINT
+        mean, variance = in_pieces(lambda piece: self.moments(posterior, piece), features, numbers_each=numbers, dim=1)
+        return self.unwarp(Gaussian(mean, variance.clamp(min=0) + self.noise), features)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
-        warp = {} if self.warp is None else self.warp.diagnostics()
-        return {"noise": self.noise.detach().sqrt(), "jitter": JITTER, **warp}
+        return super().diagnostics() | {"noise": self.noise.detach().sqrt(), "jitter": JITTER}

@@ -6,13 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsreg.distributions.linalg import LOG_2PI, cholesky
 from fsreg.episodes import Points
-from fsreg.nn.linalg import LOG_2PI, cholesky
+from fsreg.nn.kernels import squared_exponential
 from fsreg.nn.regressor import Posterior
-from fsreg.nn.variational.base import POINTS_AT_ONCE, LatentGP
+from fsreg.nn.variational.base import NUMBERS_A_POINT, LatentGP
 from fsreg.nn.variational.layer import JITTER, identity_like
 from fsreg.nn.variational.psi import Latent, psi1, psi2_inner, psi2_sum
 from fsreg.nn.variational.starts import k_means, softplus_parameter
+from fsreg.pieces import piece_size
 
 
 class CollapsedGP(LatentGP):
@@ -36,7 +38,7 @@ class CollapsedGP(LatentGP):
         return F.softplus(self.raw_scale)
 
     def _prior(self) -> Tensor:
-        prior = (-0.5 * (self.inducing[:, None] - self.inducing).square().sum(-1)).exp()
+        prior = squared_exponential(torch.cdist(self.inducing, self.inducing))
         return prior.add(identity_like(prior), alpha=self.jitter)
 
     def _statistics(self, latent: Latent, z: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -55,12 +57,12 @@ class CollapsedGP(LatentGP):
 
     def condition(self, support: Points) -> Posterior:
         """β, and the matrix B = σ²A⁻¹ − K⁻¹ + ββᵀ whose inner product with a point's Ψ2 gives E f² − σ_f²."""
-        prior, noise, at_once = self._prior(), self.noise, max(1, POINTS_AT_ONCE // len(support.y))
+        prior, noise, at_once = self._prior(), self.noise, piece_size(len(support.y) * NUMBERS_A_POINT, support.y)
         projected, precision = prior.new_zeros(len(support.y), len(prior), 1), prior
         for start in range(0, support.size, at_once):
             points = support.columns(slice(start, start + at_once))
             features = self.encode(points.x)
-            z = points.y if self.warp is None else self.warp.to_latent(points.y, features)[0]
+            z = self.latent(points.y, features)
             r, psi2 = self._statistics(self.map(features)[0], points.masked(z), points.mask)
             projected, precision = projected + r / noise, precision + psi2 / noise
         factor = cholesky(precision)

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsreg.distributions.linalg import cholesky
 from fsreg.nn.kernels import Kernel
-from fsreg.nn.linalg import cholesky
 from fsreg.nn.variational.starts import k_means, softplus_parameter
 
 JITTER = 1e-6

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from fsreg.nn.backbones import MLP
 from fsreg.nn.kernels import RBF, build_kernel
+from fsreg.nn.regressor import DataSummary
 from fsreg.nn.variational.layer import SparseLayer
 from fsreg.nn.variational.psi import Latent
 from fsreg.nn.variational.starts import check_positive, count_inducing, principal_directions, softplus_parameter
-from fsreg.schema import Schema
 
 HIDDEN_INDUCING = 25
 MOST_LATENT = 16  # by default
@@ -31,7 +31,7 @@ class LatentMap(nn.Module, ABC):
     depth = 0
 
     @abstractmethod
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         """Create the parameters and set `width`."""
 
     def initialize(self, x: Tensor) -> None:
@@ -58,7 +58,7 @@ def _certain(h: Tensor) -> tuple[Latent, Tensor]:
 class Lengthscales(LatentMap):
     """h = x / ℓ, with a lengthscale for each feature."""
 
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         self.width = features
         self.raw_lengthscale = softplus_parameter(math.sqrt(features / 2), features)
 
@@ -73,7 +73,7 @@ class Network(LatentMap):
         super().__init__()
         self.widths, self.latent = widths, latent
 
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         self.width = latent_width(self.latent, features)
         self.network = MLP(widths=self.widths, features=self.width)
         self.network(torch.zeros(1, features))
@@ -94,8 +94,8 @@ class _HiddenLayer(LatentMap):
         check_positive(start_spread=spread)
         self.inducing, self.spread = inducing, spread
 
-    def build_layer(self, features: int, outputs: int, schema: Schema) -> None:
-        inducing = count_inducing(self.inducing, HIDDEN_INDUCING, schema, option="hidden_inducing")
+    def build_layer(self, features: int, outputs: int, data: DataSummary) -> None:
+        inducing = count_inducing(self.inducing, HIDDEN_INDUCING, data, option="hidden_inducing")
         kernel = build_kernel(default_kernel(), features)
         self.layer = SparseLayer(kernel, features=features, inducing=inducing, groups=outputs, spread=self.spread)
 
@@ -117,9 +117,9 @@ class Residual(_HiddenLayer):
         super().__init__(inducing=inducing, spread=spread)
         self.latent = latent
 
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         self.width = latent_width(self.latent, features)
-        self.build_layer(features, self.width, schema)
+        self.build_layer(features, self.width, data)
         self.register_buffer("projection", torch.eye(self.width, features, dtype=torch.float64))
 
     def initialize(self, x: Tensor) -> None:
@@ -135,9 +135,9 @@ class Residual(_HiddenLayer):
 class LogLengthscales(_HiddenLayer):
     """h = (x, η(x)): each input beside its log lengthscale, which is a GP. `gibbs.Paciorek` is the kernel on h."""
 
-    def build(self, features: int, schema: Schema) -> None:
+    def build(self, features: int, data: DataSummary) -> None:
         self.width = 2 * features
-        self.build_layer(features, features, schema)
+        self.build_layer(features, features, data)
 
     def forward(self, x: Tensor, noise: Sequence[Tensor] = ()) -> tuple[Latent, Tensor]:
         mean, variance, kl = self.layer(x)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fsreg.pieces import piece_size
+
 LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs
-CPU_BLOCK = 2**18  # entries: few enough to stay in the cache, and enough for several threads to share
-ACCELERATOR_BLOCK = 2**24
 KEPT_ENTRIES = 2**21  # up to this many are one block, which is kept for the backward pass
 
 
@@ -99,8 +99,7 @@ def _is_kept(points: Tensor, centres: Tensor) -> bool:
 
 def _exponential_blocks(points: Tensor, centres: Tensor) -> Iterator[Tensor]:
     """2^(points · centres) for consecutive runs of points, each `(tasks, run, centres)`."""
-    entries = CPU_BLOCK if points.is_cpu else ACCELERATOR_BLOCK
-    columns, length = centres.mT.contiguous(), max(entries // (len(points) * len(centres)), 16)
+    columns, length = centres.mT.contiguous(), max(piece_size(2 * len(points) * len(centres), points), 16)
     for run in [points] if _is_kept(points, centres) else points.split(length, 1):
         yield (run @ columns).exp2_()
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fsreg.errors import InputError
-from fsreg.schema import Schema
+from fsreg.nn.regressor import DataSummary
 
 _POINTS_FOR_K_MEANS = 10_000
 
@@ -23,14 +23,14 @@ def softplus_parameter(value: float, *shape: int) -> nn.Parameter:
     return nn.Parameter(torch.full(shape, value + math.log(-math.expm1(-value)), dtype=torch.float64))
 
 
-def count_inducing(asked: int | None, default: int, schema: Schema, *, option: str) -> int:
+def count_inducing(asked: int | None, default: int, data: DataSummary, *, option: str) -> int:
     """How many inducing inputs a layer has. Only the default shrinks to fit small data."""
     if asked is None:
-        return min(default, schema.training_points)
-    if not 1 <= asked <= schema.training_points:
+        return min(default, data.training_points)
+    if not 1 <= asked <= data.training_points:
         raise InputError(
-            f"{asked:,} inducing points do not suit {schema.training_points:,} training inputs: "
-            f"set --model.{option} between 1 and {schema.training_points}"
+            f"{asked:,} inducing points do not suit {data.training_points:,} training inputs: "
+            f"set --model.{option} between 1 and {data.training_points}"
         )
     return asked
 

@@ -5,16 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fsreg.distributions.linalg import LOG_2PI
 from fsreg.episodes import Points
-from fsreg.errors import InputError
 from fsreg.nn.kernels import Stationary, build_kernel
-from fsreg.nn.linalg import LOG_2PI
 from fsreg.nn.regressor import Posterior
-from fsreg.nn.variational.base import POINTS_AT_ONCE, LatentGP
+from fsreg.nn.variational.base import NUMBERS_A_POINT, LatentGP
 from fsreg.nn.variational.layer import SparseLayer
 from fsreg.nn.variational.maps import LatentMap
 from fsreg.nn.variational.starts import check_positive
-from fsreg.schema import Schema
+from fsreg.pieces import in_pieces
 
 PREDICTION_DRAWS = 64
 
@@ -38,20 +37,13 @@ class StochasticGP(LatentGP):
         check_positive(draws=draws)
         self.unbuilt, self.draws, self.unit_lengthscale = [kernel], draws, unit_lengthscale
 
-    def build(self, schema: Schema) -> None:
-        if not schema.ordinary:
-            raise InputError(
-                "a doubly stochastic GP fits one table and cannot learn from a task's support. On episodes, use "
-                "SparseGP, or TDGP in closed form: depth 1, no kernel, and stochastic off"
-            )
-        super().build(schema)
-
     def build_output(self, inducing: int) -> None:
         depth, width = self.map.depth, self.map.width
         kernel = build_kernel(self.unbuilt[0], width)
         if self.unit_lengthscale and isinstance(kernel, Stationary):
             kernel.log_lengthscale.requires_grad_(False).zero_()
         self.output = SparseLayer(kernel, features=width, inducing=inducing)
+        self.prediction_draws = PREDICTION_DRAWS if depth else 1
         # Every query point takes the same quasi-random draws, so its prediction depends on nothing but itself.
         sobol = torch.quasirandom.SobolEngine(max(depth, 1) * width, scramble=True, seed=0)
         noise = torch.special.ndtri(sobol.draw(PREDICTION_DRAWS, dtype=torch.float64)).view(-1, 1, 1, sobol.dimension)
@@ -59,10 +51,6 @@ class StochasticGP(LatentGP):
 
     def initialize_output(self, h: Tensor) -> None:
         self.output.initialize(h)
-
-    @property
-    def points_at_once(self) -> int:
-        return POINTS_AT_ONCE // (PREDICTION_DRAWS if self.map.depth else 1)
 
     def _given(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The mean and variance of f for each draw, `(draws, tasks, points)`, and the KL of all layers.
@@ -75,15 +63,15 @@ class StochasticGP(LatentGP):
         return mean[..., 0, 0], variance[..., 0], map_kl + kl
 
     def data_term(self, features: Tensor, z: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        errors = []
-        # Validation sees every training row at once, however small the minibatches are.
-        at_once = z.shape[1] if self.training else POINTS_AT_ONCE
-        for piece, targets in zip(features.split(at_once, 1), z.split(at_once, 1), strict=True):
+        def squared_errors(piece: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
             noise = z.new_empty(self.map.depth, self.draws, 1, piece.shape[1], self.map.width).normal_()
             mean, variance, kl = self._given(piece, noise)
-            errors.append(((targets - mean).square() + variance).mean(0))
-        terms = -0.5 * (LOG_2PI + self.noise.log() + torch.cat(errors, 1) / self.noise)
-        return (terms if mask is None else terms.where(mask, 0)).sum(-1), kl
+            return ((targets - mean).square() + variance).mean(0), kl.view(1, 1)
+
+        # Validation sees every training row at once, however small the minibatches are.
+        errors, kl = in_pieces(squared_errors, features, z, numbers_each=1 if self.training else NUMBERS_A_POINT, dim=1)
+        terms = -0.5 * (LOG_2PI + self.noise.log() + errors / self.noise)
+        return (terms if mask is None else terms.where(mask, 0)).sum(-1), kl[0, 0]
 
     def condition(self, support: Points) -> Posterior:
         return {}

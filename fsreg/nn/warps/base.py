@@ -3,11 +3,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fsreg.blueprint import Recorded
 from fsreg.nn.precision import full_float32
+from fsreg.pieces import in_pieces
 
 _FAR = 1e6  # past this a standardised value has no mass, and float32 no digits left for the warp
 
@@ -22,8 +22,8 @@ class Warp(Recorded, nn.Module, ABC):
     knots: int
     """Values of f in each half of the quadrature for a mean, a variance or a CRPS."""
 
-    values_at_once: int
-    """Work is cut into pieces of this size, which bounds its memory."""
+    numbers_a_value = 16
+    """About how many numbers the warp holds while it maps one value, which sizes the pieces of its work."""
 
     def __init__(self, conditional: bool) -> None:
         super().__init__()
@@ -41,6 +41,9 @@ class Warp(Recorded, nn.Module, ABC):
 
     def _to_latent_in_training(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         return self._to_latent(y, context)
+
+    def control_error(self, losses: Callable[[], Tensor], average: Callable[[Tensor], Tensor]) -> None:
+        """For a warp with a numerical solver: tune it by the tasks' `losses`. `average` reduces over ranks."""
 
     def diagnostics(self) -> dict[str, float]:
         """Scalars for the dashboard."""
@@ -69,13 +72,12 @@ class Warp(Recorded, nn.Module, ABC):
         context, near = context.flatten(0, -2).float(), values.abs() < _FAR
         points = context.shape[0]
         copies = math.prod(shape) // max(points, 1) or 1
-        flat = values.where(near, 0).float().expand(shape).reshape(copies, points)
-        width = max(1, self.values_at_once // copies)
+        flat = values.where(near, 0).float().expand(shape).reshape(copies, points).T
+
+        def by_point(piece: Tensor, own_context: Tensor) -> tuple[Tensor, ...]:
+            return tuple(result.T for result in function(piece.T, own_context))
+
         with full_float32(values.device):
-            if points <= width:
-                results = function(flat, context)
-            else:
-                pieces = map(function, flat.split(width, 1), context.split(width))
-                results = [torch.cat(parts, -1) for parts in zip(*pieces, strict=True)]
-        mapped, *others = (result.reshape(shape).double() for result in results)
+            results = in_pieces(by_point, flat, context, numbers_each=copies * self.numbers_a_value)
+        mapped, *others = (result.T.reshape(shape).double() for result in results)
         return [mapped.where(near, values), *others]

@@ -6,7 +6,6 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torchdiffeq import odeint
 
 from fsreg.errors import InputError, TrainingError
 from fsreg.nn.warps.base import Warp
@@ -97,7 +96,7 @@ class ODEWarp(Warp):
     """
 
     knots = 20
-    values_at_once = 2**11
+    numbers_a_value = 256
     stage_times: Tensor
     stage_weights: Tensor
 
@@ -175,6 +174,7 @@ class ODEWarp(Warp):
 
     def _solve(self, field: Field, conditioning: Tensor, state: Tensor, start: float, end: float) -> Tensor:
         """Carry `state`, which stacks z and optionally log ∂z/∂y, from `start` to `end`."""
+        from torchdiffeq import odeint  # it imports SciPy, which would slow the loading of every model
 
         def rate(t: Tensor, state: Tensor) -> Tensor:
             coefficients = field.coefficients(conditioning, t)

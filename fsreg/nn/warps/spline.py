@@ -18,7 +18,6 @@ class SplineWarp(Warp):
     """
 
     knots = 48
-    values_at_once = 2**15
 
     def __init__(
         self, *, bins: int = 8, layers: int = 1, conditional: bool = True, width: int = 64, bound: float = 5.0
@@ -27,6 +26,9 @@ class SplineWarp(Warp):
         if min(bins, layers, width) < 1 or not bound > 0:
             raise InputError("a spline's bins, layers, width and bound must be positive")
         self.bins, self.layers, self.width, self.bound = bins, layers, width, bound
+
+    def idle_options(self) -> dict[str, str]:
+        return {} if self.conditional else {"width": "the warp is not conditional"}
 
     def build(self, features: int) -> None:
         outputs = self.layers * (3 * self.bins - 1)

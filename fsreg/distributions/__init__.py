@@ -1,0 +1,10 @@
+"""Predictive distributions: what every model returns, and what every metric, plot and file consumes."""
+
+from fsreg.distributions.affine import Affine, unwrap
+from fsreg.distributions.base import PointEstimate, Predictive
+from fsreg.distributions.gaussian import Gaussian
+from fsreg.distributions.histogram import Histogram
+from fsreg.distributions.stepped import Stepped
+from fsreg.distributions.warped import Warped
+
+__all__ = ["Affine", "Gaussian", "Histogram", "PointEstimate", "Predictive", "Stepped", "Warped", "unwrap"]

@@ -1,0 +1,44 @@
+"""What all figures share."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fsreg.tables.writing import writing
+
+SUPPORT, QUERY, MODEL = "#d95f02", "#333333", "#1f6fb2"
+PLAIN_TEXT: Any = {"text.parse_math": False}
+"""Settings for `matplotlib.rc_context`: a column's name may hold a "$"."""
+
+
+def array(values: Any) -> np.ndarray:
+    return torch.as_tensor(values).detach().cpu().numpy()
+
+
+def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.2, 3.4)) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def draw_predictions(axes: Axes, x: np.ndarray, median: np.ndarray, *interval: np.ndarray) -> None:
+    """Medians with their 90% `interval`, if any: a curve and a band where they follow `x`, or else points and bars."""
+    order = x.argsort()
+    x, median, *bounds = (values[order] for values in (x, median, *interval))
+    is_curve = len(np.unique(x)) == len(x) >= 8 and np.abs(np.diff(median)).sum() <= len(x) / 8 * np.ptp(median)
+    if bounds:
+        draw: Any = axes.fill_between if is_curve else axes.vlines
+        draw(x, *bounds, color=MODEL, alpha=0.25, linewidth=0 if is_curve else 2, label="90% interval")
+    axes.plot(x, median, "-" if is_curve else ".", color=MODEL, markersize=5, label="median")
+
+
+def draw_support(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    axes.scatter(x, y, s=30, color=SUPPORT, label="support", zorder=4)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with writing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

@@ -1,0 +1,1 @@
+"""Trained models, their checkpoints and their predictions. Nothing here imports Lightning."""

@@ -1,0 +1,125 @@
+from typing import Any, Literal
+
+from torch import nn
+
+from fsreg.errors import InputError
+from fsreg.inference.model import TrainedModel
+from fsreg.nn.adapters import Adapters, NeighborFeatures, SupportScaling, SupportSummary
+from fsreg.nn.backbones import MLP
+from fsreg.nn.circular import CircularGP
+from fsreg.nn.deep_kernel import DeepKernelGP
+from fsreg.nn.gp import GaussianProcess, Mean, Noise
+from fsreg.nn.kernels import RBF
+from fsreg.nn.objectives import Density, GridMass, SquaredError
+from fsreg.nn.warps import SplineWarp, Warp
+
+
+class DKT(TrainedModel):
+    """Deep Kernel Transfer (Patacchiola et al., 2020): an exact GP on features that all tasks share.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP; `torch.nn.Identity` keeps the input.
+        kernel: On the features: one of `fsreg.nn.kernels`, or any GPyTorch kernel. By default, RBF.
+        input_kernel: A second kernel, added to the first, on the raw inputs.
+        mean: The prior mean: `linear` in the features, or `kernel`, a learned sum of kernel functions.
+        noise: `learned` makes the noise level a function of the features.
+        objective: The `marginal` likelihood of support and query together, or the query's `predictive` likelihood.
+            With the query's `squared_error` the model is kernel ridge regression, and has no density.
+        support_scaling: Centre and scale each task's targets by its support. `relative` suits prices, whose
+            spread grows with their level.
+        summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
+            warp adapt to each task.
+        neighbor_features: Extra features that describe the labels of nearby support points. They help with targets
+            that jump, switch between states or wrap around.
+        recalibrate: Widen the predictions if their 90% intervals hold less often than that on the validation tasks,
+            as happens with few training tasks.
+        discrete: For a count, a rating or another target on an even grid: learn each value's probability, and predict
+            a density that is flat across each step.
+    """
+
+    regressor: DeepKernelGP
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        input_kernel: nn.Module | None = None,
+        mean: Mean = "constant",
+        noise: Noise = "constant",
+        objective: Literal["marginal", "predictive", "squared_error"] = "marginal",
+        support_scaling: Literal["absolute", "relative"] | None = None,
+        summary_features: int = 0,
+        neighbor_features: int = 0,
+        recalibrate: bool = False,
+        discrete: bool | None = False,
+        **kwargs: Any,
+    ) -> None:
+        adapters = Adapters()
+        if support_scaling:
+            adapters["scaling"] = SupportScaling(relative=support_scaling == "relative")
+        if summary_features:
+            adapters["summary"] = SupportSummary(summary_features)
+        if neighbor_features:
+            adapters["neighbors"] = NeighborFeatures(neighbor_features)
+        if discrete and objective == "squared_error":
+            raise InputError("`discrete` shapes a density, which the objective squared_error does not train")
+        score = SquaredError() if objective == "squared_error" else GridMass() if discrete else Density()
+        gp = GaussianProcess(RBF() if kernel is None else kernel, input_kernel, mean, noise)
+        backbone, marginal = MLP() if backbone is None else backbone, objective == "marginal"
+        regressor = DeepKernelGP(backbone, gp, adapters, score, marginal=marginal, recalibrate=recalibrate)
+        super().__init__(regressor, **kwargs)
+
+    def idle_options(self) -> dict[str, str]:
+        return {"recalibrate": "the model has no density"} if isinstance(self.regressor.objective, SquaredError) else {}
+
+
+class NGGP(DKT):
+    """The Non-Gaussian GP (Sendera et al., 2021): DKT behind an invertible warp of the targets.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP; `torch.nn.Identity` keeps the input.
+        kernel: On the features: one of `fsreg.nn.kernels`, or any GPyTorch kernel. By default, RBF.
+        warp: `SplineWarp`, the default, or the paper's `ODEWarp`.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        warp: Warp | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(backbone, kernel, **kwargs)
+        self.regressor.warp = SplineWarp() if warp is None else warp
+
+
+class CircularDKT(TrainedModel):
+    """DKT for a target that is an angle, with a proper density on the circle.
+
+    Args:
+        backbone: Turns an input into features: any module. By default an MLP.
+        kernel: On the features. By default, RBF.
+        mean: The prior mean of the harmonics.
+        noise: `learned` makes the noise level a function of the features.
+        harmonics: The GP models the cosine and sine of the angle and of its multiples up to this one.
+        components: Distributions in the predictive mixture.
+        bins: Arcs in which the density is constant.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        kernel: nn.Module | None = None,
+        *,
+        mean: Mean = "zero",
+        noise: Noise = "constant",
+        harmonics: int = 4,
+        components: int = 2,
+        bins: int = 180,
+        **kwargs: Any,
+    ) -> None:
+        gp = GaussianProcess(RBF() if kernel is None else kernel, None, mean, noise)
+        backbone = MLP() if backbone is None else backbone
+        super().__init__(CircularGP(backbone, gp, harmonics=harmonics, components=components, bins=bins), **kwargs)

@@ -1,0 +1,141 @@
+"""Prediction for users: arrays, data frames or images in, and a distribution in their own units out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsreg.distributions import Affine, Predictive
+from fsreg.episodes import Points
+from fsreg.errors import InputError
+from fsreg.inputs import as_finite_tensor
+from fsreg.inputs.schema import Schema, Standardizer
+from fsreg.nn.regressor import Posterior, Regressor
+
+
+class Prediction:
+    """Each query point's distribution. Shapes are `(points,)`, or `(tasks, points)` for several tasks.
+
+    `quantile`, `cdf`, `log_prob` and `crps` act point by point, and broadcast over their argument's leading dimensions.
+    """
+
+    def __init__(self, distribution: Predictive, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
+        self.distribution, self.shape, self.dtype, self.device = distribution, shape, dtype, device
+
+    def _evaluate(self, function: Callable[[], Tensor]) -> Tensor:
+        with torch.inference_mode():
+            values = function()
+        values = values.to(self.dtype, copy=True)  # an ordinary tensor, which users may change in place
+        return values.squeeze(-2) if len(self.shape) == 1 else values
+
+    def _argument(self, values: Any, name: str) -> Tensor:
+        values = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
+        if values.isnan().any():
+            raise InputError(f"{name} holds NaN")
+        try:
+            values = values.expand(np.broadcast_shapes(values.shape, self.shape))
+        except ValueError as error:
+            shapes = f"{name} has shape {tuple(values.shape)} and the prediction {tuple(self.shape)}"
+            raise InputError(f"{shapes}: the query points are the last dimension") from error
+        values = values.to(self.device, torch.float64)
+        return values.unsqueeze(-2) if len(self.shape) == 1 else values
+
+    @property
+    def mean(self) -> Tensor:
+        return self._evaluate(lambda: self.distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._evaluate(lambda: self.distribution.variance)
+
+    @property
+    def std(self) -> Tensor:
+        return self._evaluate(lambda: self.distribution.std)
+
+    @property
+    def median(self) -> Tensor:
+        return self._evaluate(lambda: self.distribution.median)
+
+    def quantile(self, level: Any) -> Tensor:
+        """At a level in [0, 1]. A list or 1-D array of levels adds a leading dimension; tensors broadcast."""
+        if not isinstance(level, Tensor) and np.ndim(level) == 1:
+            level = torch.tensor(list(level), dtype=torch.float64).view(-1, *[1] * len(self.shape))
+        level = self._argument(level, "the level")
+        if ((level < 0) | (level > 1)).any():
+            raise InputError("a quantile's level must be between 0 and 1, such as 0.95")
+        return self._evaluate(lambda: self.distribution.quantile(level))
+
+    def cdf(self, y: Any) -> Tensor:
+        return self._evaluate(lambda: self.distribution.cdf(self._argument(y, "y")))
+
+    def log_prob(self, y: Any) -> Tensor:
+        return self._evaluate(lambda: self.distribution.log_prob(self._argument(y, "y")))
+
+    def crps(self, y: Any) -> Tensor:
+        """The continuous ranked probability score of `y` at each point."""
+        y = self._argument(y, "y")
+        return self._evaluate(
+            lambda: torch.stack([self.distribution.crps(one) for one in y[None].flatten(0, -3)]).view_as(y)
+        )
+
+    def sample(self, shape: Sequence[int] | int = ()) -> Tensor:
+        """Draws with `shape` in front, joint over a task's query points where the model has a joint distribution."""
+        return self._evaluate(lambda: self.distribution.sample([shape] if isinstance(shape, int) else shape))
+
+
+@dataclass
+class Adapted:
+    """A model that has seen a support set. Each `predict` reuses the one factorisation."""
+
+    regressor: Regressor
+    schema: Schema
+    standardizer: Standardizer
+    posterior: Posterior
+    tasks: int = 1
+    batched: bool = False
+    dtype: torch.dtype = torch.float64
+
+    @property
+    def device(self) -> torch.device:
+        return self.standardizer.x_mean.device
+
+    def distribution(self, x: Tensor) -> Predictive:
+        """The distribution at encoded inputs `(tasks, points, ...)`, in the target's units and differentiable."""
+        distribution = self.regressor.predict(self.posterior, self.standardizer.inputs(x.to(self.device)))
+        return Affine(distribution, self.schema.y_mean, self.schema.y_std)
+
+    @torch.no_grad()
+    def predict(self, query_x: Any) -> Prediction:
+        """At `(points, ...)`, or at each task's own points, `(tasks, points, ...)`."""
+        x, batched = _encode(self.schema, query_x, "query_x")
+        if len(x) not in (1, self.tasks):
+            raise InputError(f"query_x has {len(x)} tasks, and the support has {self.tasks}")
+        x = x.to(self.device).expand(self.tasks, *x.shape[1:])
+        return Prediction(
+            self.distribution(x), x.shape[0 if batched or self.batched else 1 : 2], self.dtype, self.device
+        )
+
+
+def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) -> tuple[Points, bool]:
+    """A checked support set, and whether it came with a task dimension."""
+    x, batched = _encode(schema, support_x, "support_x")
+    y = as_finite_tensor(support_y, "the values of support_y")
+    expected = tuple(x.shape[0 if batched else 1 : 2])
+    if tuple(y.shape) not in (expected, (*expected, 1)):
+        raise InputError(f"support_y has shape {tuple(y.shape)}, and support_x calls for {expected}")
+    if mask is not None and np.shape(mask) != expected:
+        raise InputError(f"mask has shape {tuple(np.shape(mask))}, and support_x calls for {expected}")
+    mask = None if mask is None else torch.as_tensor(mask, dtype=torch.bool).reshape(x.shape[:2])
+    return Points(x, y.reshape(x.shape[:2]), mask), batched
+
+
+def _encode(schema: Schema, inputs: Any, name: str) -> tuple[Tensor, bool]:
+    try:
+        x = schema.encoder.encode(inputs)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    batched = x.dim() > len(schema.shape) + 1
+    return (x if batched else x[None]), batched

@@ -1,0 +1,189 @@
+"""Predictions for the rows of many tasks at once, in bounded memory."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fsreg.distributions import Predictive
+from fsreg.episodes import Points
+from fsreg.errors import InputError
+from fsreg.inference.prediction import Adapted
+from fsreg.inputs.schema import Schema
+from fsreg.inputs.table import TableEncoder
+from fsreg.limits import MAX_POINTS
+from fsreg.nn.regressor import Posterior
+from fsreg.pieces import piece_size
+from fsreg.tables.names import find_column, listing, locate, matching_columns, quote_cell, source
+from fsreg.tables.rows import LabelledRows, labelled_rows, loose_ids, task_ids
+from fsreg.tables.values import DateOrder, DecimalMark
+
+log = logging.getLogger(__name__)
+
+
+class Conditions(Protocol):
+    """What a table needs of a trained model."""
+
+    schema: Schema
+    posterior: Posterior | None
+
+    def adapt(self) -> Adapted: ...
+
+    def condition(self, support: Points) -> Adapted: ...
+
+
+class AdaptedTable:
+    """A model that has read the support rows of many tasks.
+
+    Args:
+        task_column: By default the one in training, or `task`. Tables without it are a single task.
+        target: The support's target column; by default the one in training.
+        decimal: Whether `1,234` has a decimal `comma` or `point`, where the table does not show it.
+        date_order: How to read `01/02/2024`, where the table does not show it.
+        ranks: A `lightning.Fabric` whose ranks share the rows. Each reads the same tables, and gets all the answers.
+
+    Attributes:
+        unsupported: How many query rows so far belonged to a task with no support.
+    """
+
+    def __init__(
+        self,
+        model: Conditions,
+        support: pd.DataFrame | None,
+        *,
+        task_column: str | None = None,
+        target: str | None = None,
+        decimal: DecimalMark | None = None,
+        date_order: DateOrder | None = None,
+        ranks: Any = None,
+    ) -> None:
+        self.model, self.target, self.ranks, self.unsupported = model, target or model.schema.target, ranks, 0
+        self.encoder = TableEncoder.like(model.schema.encoder, decimal=decimal, date_order=date_order)
+        self.task_column = task_column or model.schema.task_column or ("task" if model.posterior is None else None)
+        self.has_tasks, self.support = task_column is not None, support
+        self._adapt = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
+        self.names, self.sizes = pd.Index([], dtype=str), np.zeros(1, int)
+        self.rows: LabelledRows | None = None
+        if support is not None:
+            self._read_support(support)
+
+    def task_column_of(self, table: pd.DataFrame) -> str | None:
+        """The task column, unless neither `table` nor the support has the one that was taken by default."""
+        tables = [table] if self.support is None else [table, self.support]
+        found = self.task_column is not None and any(matching_columns(one, self.task_column) for one in tables)
+        return self.task_column if found or self.has_tasks else None
+
+    def _read_support(self, support: pd.DataFrame) -> None:
+        task_column = self.task_column_of(support)
+        rows = labelled_rows(support, target=self.target, task_column=task_column, spelling=self.encoder.spelling)
+        notes = [*rows.left_out]
+        if self.model.posterior is not None:
+            notes.append("The support takes the place of the rows that the model was trained on.")
+        if self.model.schema.task_column and not task_column:
+            notes.append(f"There is no column {self.task_column!r}, so all rows are one task. See `task_column`.")
+        for note in notes:
+            log.warning(note)
+        if len(rows.y):
+            # Position -1 stands for every task with no support.
+            self.rows, self.names, self.sizes = rows, rows.task_names, np.append(rows.sizes, 0)
+            self.x, self.y = self.encoder.encode(rows.frame), torch.from_numpy(rows.y)
+            self.starts = self.sizes.cumsum() - self.sizes
+            if self.sizes.max() > MAX_POINTS:  # a model that cannot take it says so before any query is read
+                self._adapt((int(self.sizes.argmax()),))
+
+    @torch.no_grad()
+    def predict(self, query: pd.DataFrame, quantiles: Sequence[float], prefix: str) -> pd.DataFrame:
+        """See `TrainedModel.predict_table`. A model that gives no uncertainty adds only the mean and median."""
+        if not all(0 < level < 1 for level in quantiles):
+            raise InputError("a quantile's level must be between 0 and 1, such as 0.95")
+        levels = {"median": 0.5} | {quantile_name(level): level for level in quantiles}
+        names = ["mean", "std", *levels]
+        if taken := [prefix + name for name in names if prefix + name in query.columns]:
+            raise InputError(f"{source(query)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
+        task, x = self._tasks(query), self.encoder.encode(query)
+        summaries, densities = torch.zeros(len(query), len(names), dtype=torch.float64), 0
+        share = (0, None, 1) if self.ranks is None else (self.ranks.global_rank, None, self.ranks.world_size)
+        for tasks, rows, real in islice(self._pieces(task), *share):
+            distribution = self._adapt(tasks).distribution(x[rows])
+            summaries[rows[real]] = _summarize(distribution, list(levels.values())).cpu()[real]
+            densities += distribution.has_density
+        if self.ranks is not None:
+            summaries, densities = self.ranks.all_reduce((summaries, densities), reduce_op="sum")
+        if (failed := ~summaries.isfinite().all(1).cpu().numpy()).any():
+            raise InputError(
+                f"{locate(query.iloc[:, 0], failed)}: this row has no finite prediction. "
+                "Are its values, and its task's support, in the units of the training data?"
+            )
+        columns = dict(zip(names, summaries.cpu().numpy().T, strict=True))
+        return query.assign(**{prefix + name: columns[name] for name in (names if densities else ["mean", "median"])})
+
+    def _tasks(self, query: pd.DataFrame) -> np.ndarray:
+        """Each row's position among the support's tasks, or -1."""
+        task_column = self.task_column_of(query)
+        if task_column is not None and self.support is not None:
+            find_column(self.support, task_column)
+        ids = task_ids(query, task_column)
+        task = self.names.get_indexer(ids)
+        if task_column is not None and (new := task < 0).any():
+            cells = find_column(query, task_column)
+            if (ids == "").any():
+                raise InputError(f"{locate(cells, ids == '')} names no task. Fill the cell or delete the row.")
+            if (misspelt := new & loose_ids(ids).isin(loose_ids(self.names))).any():
+                alike = self.names[loose_ids(self.names) == loose_ids(ids[misspelt]).iloc[0]]
+                raise InputError(
+                    f"{quote_cell(cells, misspelt)} has no support, but the support has the task {listing(alike)}. "
+                    "Spell them alike, or give the new task a clearly different id."
+                )
+        self.unsupported += int((task < 0).sum())
+        return task
+
+    def _pieces(self, task: np.ndarray) -> Iterator[tuple[tuple[int, ...], Tensor, Tensor]]:
+        """Some tasks, some of their rows `(tasks, points)`, and which of those are not padding."""
+        order = torch.from_numpy(np.argsort(task, kind="stable"))
+        tasks, counts = np.unique(task, return_counts=True)
+        starts = counts.cumsum() - counts
+        for batch in self._batches(tasks, counts):
+            for slots in torch.arange(counts[batch].max()).split(piece_size(32 * len(batch))):
+                real = slots < torch.from_numpy(counts[batch, None])
+                yield tuple(tasks[batch].tolist()), order[torch.from_numpy(starts[batch, None]) + slots * real], real
+
+    def _batches(self, tasks: np.ndarray, counts: np.ndarray) -> Iterator[np.ndarray]:
+        """Positions in `tasks` whose supports and queries are of like sizes, so that little is padding."""
+        sizes = self.sizes[tasks]
+        like = pd.DataFrame(np.ceil(3 * np.log1p([sizes, counts])).T).groupby([0, 1]).indices
+        for members in like.values():
+            size = int(sizes[members].max()) + 1
+            at_once = piece_size(size * max(size, 64, math.prod(self.model.schema.shape)) // 4)
+            yield from np.split(members, range(at_once, len(members), at_once))
+
+    def _condition(self, tasks: tuple[int, ...]) -> Adapted:
+        if tasks == (-1,):
+            return self.model.adapt()
+        sizes = torch.from_numpy(self.sizes[list(tasks), None])
+        slots = torch.arange(int(sizes.max()))
+        support = Points.gather(self.x, self.y, torch.from_numpy(self.starts[list(tasks), None]) + slots, slots < sizes)
+        try:
+            return self.model.condition(support)
+        except InputError as error:
+            task = self.names[tasks[int(sizes.argmax())]]
+            raise InputError(f"Task {task!r}: {error}" if task else error) from error
+
+
+def quantile_name(level: float) -> str:
+    """`q05` for 0.05, and `q02.5` for 0.025."""
+    return f"q{'0' * (level < 0.1)}{round(100 * level, 8):g}"
+
+
+def _summarize(distribution: Predictive, levels: list[float]) -> Tensor:
+    """The mean, the deviation and the quantiles, `(tasks, points, summaries)`. A point estimate has no spread."""
+    mean = distribution.mean
+    if not distribution.has_density:
+        return torch.stack([mean, torch.zeros_like(mean), *[mean] * len(levels)], -1)
+    return torch.stack([mean, distribution.std, *distribution.quantile(mean.new_tensor(levels)[:, None, None])], -1)

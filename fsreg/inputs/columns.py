@@ -1,0 +1,35 @@
+"""The interface that the encoders of all kinds of column share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import pandas as pd
+from torch import Tensor
+
+from fsreg.tables.values import Spelling
+
+AS_CATEGORIES = ", or list the column under the option `categorical` or `ignore`"
+
+
+class UnusableColumn(Exception):
+    """Raised in fitting, with the reason, for a column that can tell the model nothing."""
+
+
+@dataclass
+class Column(ABC):
+    """Turns the cells of one named column into features. Each kind has a `fit` that learns its fields."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def features(self) -> list[str]:
+        """A name for each number that a cell becomes."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What the column holds, in the user's terms."""
+
+    @abstractmethod
+    def encode(self, cells: pd.Series, spelling: Spelling) -> Tensor:
+        """`(rows, features)`, not standardised."""

@@ -1,0 +1,99 @@
+"""What a model knows about its data: shapes, names, and the scaling fitted on training data."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.episodes import Episodes, Points
+from fsreg.errors import InputError
+from fsreg.inputs.base import Encoder, restore, store
+from fsreg.nn.regressor import DataSummary
+
+_IMAGES_FOR_SCALING = 512
+
+
+@dataclass(kw_only=True)
+class Schema(DataSummary):
+    """The summary of a model's data, with the way from users' inputs to it. Every checkpoint holds one.
+
+    Attributes:
+        x_mean: Each feature's or channel's mean.
+        x_scale: One over its standard deviation, or zero if it never varied in training.
+    """
+
+    encoder: Encoder
+    x_mean: list[float]
+    x_scale: list[float]
+    task_column: str | None = None
+
+    @classmethod
+    def fit(cls, encoder: Encoder, x: Tensor, y: Tensor, *, step: float | None = None, **details: Any) -> Self:
+        """Fit the scaling on training inputs `(points, ...)` and their targets `(points,)`."""
+        y_std, y_mean = _spread(y[:, None])
+        if y_std == 0:
+            name = details.get("target", "y")
+            raise InputError(
+                f"the target {name!r} is {y_mean.item():g} in every training row: there is nothing to learn"
+            )
+        is_image = x.dim() > 2
+        x_std, x_mean = _spread(
+            x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x
+        )
+        x_scale = x_std.reciprocal().where(x_std > 0, 0)
+        details |= {
+            "x_mean": x_mean.tolist(),
+            "x_scale": x_scale.tolist(),
+            "y_mean": y_mean.item(),
+            "y_std": y_std.item(),
+        }
+        return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=len(y), grid=_grid(y, step), **details)
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": store(self.encoder)}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields | {"encoder": restore(fields["encoder"])})
+
+
+def _grid(y: Tensor, step: float | None) -> list[float] | None:
+    if step is None:
+        return None
+    steps = (y.double() - y.min()) / step
+    return [y.min().item(), y.max().item(), step] if (steps - steps.round()).abs().max() < 0.1 else None
+
+
+def _spread(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's standard deviation, exactly zero for a constant one, and its mean."""
+    std, mean = torch.std_mean(rows.double(), dim=0, correction=0)
+    return std.where(rows.amax(0) > rows.amin(0), 0), mean
+
+
+class Standardizer(nn.Module):
+    """Applies a schema's scaling. The subtraction is in float64, so values near 1e9 keep their digits."""
+
+    x_mean: Tensor
+    x_scale: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.y_mean, self.y_std, self.input_dims = schema.y_mean, schema.y_std, len(schema.shape)
+        for name in ("x_mean", "x_scale"):
+            values = torch.tensor(getattr(schema, name), dtype=torch.float64)
+            self.register_buffer(
+                name, values.float().view(-1, 1, 1) if self.input_dims > 1 else values, persistent=False
+            )
+
+    def inputs(self, x: Tensor) -> Tensor:
+        return (x - self.x_mean).mul_(self.x_scale).float()
+
+    def points(self, points: Points) -> Points:
+        x, y = self.inputs(points.x), points.masked((points.y.double() - self.y_mean) / self.y_std)
+        if points.mask is not None:  # whatever padding holds, it must not reach a gradient
+            x = x.where(points.mask.view(*points.mask.shape, *[1] * self.input_dims), 0)
+        return Points(x, y, points.mask, None if points.dither is None else points.dither / self.y_std)
+
+    def forward(self, episodes: Episodes) -> Episodes:
+        return replace(episodes, support=self.points(episodes.support), query=self.points(episodes.query))

@@ -1,0 +1,66 @@
+"""How a query point is scored in training, given the Gaussian of its latent value."""
+
+import math
+
+from torch import Tensor
+
+from fsreg.distributions import Gaussian, PointEstimate, Predictive, Stepped
+from fsreg.episodes import Points
+from fsreg.errors import InputError
+from fsreg.limits import MAX_GRID_STEPS
+from fsreg.nn.regressor import DataSummary
+
+
+class Density:
+    """The negative log density of the target, which is dequantised if it is discrete."""
+
+    def build(self, data: DataSummary) -> None:
+        """Take what is needed from the training data."""
+
+    def targets(self, query: Points) -> list[Tensor]:
+        """The values whose latent `z` the loss needs, each `(tasks, points)`."""
+        return [query.continuous_y]
+
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+        return -latent.log_prob(z) - log_slope
+
+    def output(self, distribution: Predictive) -> Predictive:
+        """What a model that was trained this way predicts."""
+        return distribution
+
+
+class SquaredError(Density):
+    """The squared error of the mean. Nothing trains the variance, so the model has no density."""
+
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+        return (latent.mean - z) ** 2
+
+    def output(self, distribution: Predictive) -> Predictive:
+        return PointEstimate(distribution.mean)
+
+
+class GridMass(Density):
+    """The mass within half a step of a target that lies on an even grid."""
+
+    def build(self, data: DataSummary) -> None:
+        if data.grid is None:
+            raise InputError(
+                f"model.discrete needs a target that repeats on an even grid, and the training values of "
+                f"{data.target!r} do not: round them, or leave the option out"
+            )
+        low, high, step = data.grid
+        if (steps := round((high - low) / step)) > MAX_GRID_STEPS:
+            raise InputError(
+                f"model.discrete takes an even grid of at most {MAX_GRID_STEPS} steps, and {data.target!r} runs from "
+                f"{low:g} to {high:g} in steps of {step:g}: correct any stray values, or leave the option out"
+            )
+        self.origin, self.step, self.values = (low - data.y_mean) / data.y_std, step / data.y_std, steps + 1
+
+    def targets(self, query: Points) -> list[Tensor]:
+        return [query.y - self.step / 2, query.y + self.step / 2]
+
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+        return math.log(self.step) - latent.log_mass(*z.chunk(2, 1))
+
+    def output(self, distribution: Predictive) -> Predictive:
+        return Stepped(distribution, self.origin, self.step, self.values)

@@ -1,0 +1,63 @@
+"""Runs that are described by configs and flags."""
+
+import math
+from typing import Any
+
+from fsreg.errors import InputError
+from fsreg.inference.checkpoint import read_checkpoint
+from fsreg.runs.fitting import fit
+from fsreg.runs.folder import RunFolder
+from fsreg.runs.job import Job
+from fsreg.runs.quiet import quiet_lightning
+from fsreg.runs.scoring import score
+from fsreg.runs.settings import Settings
+
+
+def fit_command(argv: list[str]) -> dict[str, Any]:
+    settings = Settings("fit", argv)
+    config, made = settings.record(), settings.made
+    settings.model.blueprint = config["model"]
+    options = {name: made[name] for name in ("run_dir", "restarts", "patience", "wandb")} | vars(made.trainer)
+    return fit(settings.model, settings.datamodule, seed=config["seed_everything"], config=config, **options)
+
+
+def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, Any]:
+    """`validate` or `test` the checkpoint at `path`, whose model and data settings are the defaults."""
+    checkpoint = read_checkpoint(path) if path else {}
+    settings = Settings(stage, argv, stored=_stored_settings(checkpoint, argv) if path else {})
+    config, model, data = settings.record(), settings.model, settings.datamodule.folds()[0]
+    job = Job(vars(settings.made.trainer), config | {"name": f"{config['name']}-{stage}"}, settings.made.wandb)
+    model.restore(checkpoint)
+    trained_on, given = ((s.training_points, s.y_mean, s.y_std) for s in (model.schema, data.schema))
+    if data.has_random_split and not all(map(math.isclose, trained_on, given)):
+        raise InputError(
+            "these are not the rows or the split that the checkpoint was trained on, so what is held out now may "
+            "have been trained on. Restore the data and its seed, or use `predict` on new data"
+        )
+
+    def work(folder: RunFolder) -> dict[str, Any]:
+        if folder.config.exists() or folder.results.exists():
+            raise InputError(f"{folder.path} already holds a run: choose another --run_dir")
+        job.on_rank_zero(lambda: folder.write_config(job.config))
+        with job.loggers(folder, source=data.splits.source, fingerprint=data.splits.fingerprint) as loggers:
+            results = score(job, folder, loggers, model, data, stage)
+        results["train_seconds"] = checkpoint.get("callbacks", {}).get("Stopwatch", {}).get("seconds")
+        job.on_rank_zero(lambda: folder.write_results(results))
+        return results
+
+    run_dir = settings.config.run_dir
+    with quiet_lightning():
+        return job.launch(RunFolder(run_dir.expanduser()) if run_dir else RunFolder.new(job.config["name"]), work)
+
+
+def _stored_settings(checkpoint: dict[str, Any], argv: list[str]) -> dict[str, Any]:
+    """What restores a checkpoint's model and data, but not its hardware."""
+    config = checkpoint["fsreg"]["config"] | {"model": checkpoint["fsreg"]["model"]}
+    kept = {key: config[key] for key in ("name", "seed_everything", "restarts", "patience", "model") if key in config}
+    if "class_path" in config.get("data", {}):
+        return kept | {"data": config["data"]}
+    if not any(argument.startswith(("--config", "-c", "--data")) for argument in argv):
+        raise InputError(
+            "this model was trained from Python and does not name its data: add one, as in --config data/sines"
+        )
+    return kept

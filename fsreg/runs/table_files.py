@@ -1,0 +1,92 @@
+"""A model's predictions for the rows of a file, on any devices. Only several processes need Lightning."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from fsreg.errors import InputError
+from fsreg.inference.loading import load
+from fsreg.nn.precision import network_dtype
+from fsreg.pieces import piece_size
+from fsreg.tables.reading import read_chunks, read_table
+from fsreg.tables.writing import write_csv
+
+log = logging.getLogger(__name__)
+
+
+def predict_file(
+    ckpt_path: Path,
+    support: Path | None,
+    query: Path,
+    output: Path,
+    *,
+    prefix: str,
+    plot: Path | None,
+    plot_column: str | None,
+    accelerator: str,
+    devices: str,
+    num_nodes: int,
+    precision: str,
+    **options: Any,
+) -> None:
+    """What the `predict` command does. `options` are those of `TrainedModel.adapt_table`."""
+    model, dtype = load(ckpt_path), network_dtype(precision)
+    device, ranks = _launch("cpu" if accelerator == "cpu" else "cuda", devices, num_nodes)
+    writes = ranks is None or ranks.is_global_zero
+    file_column = options["task_column"] or model.schema.task_column or "task"
+
+    def predicted() -> Iterator[pd.DataFrame]:
+        rows = None if support is None else read_table(support, file_column=file_column)
+        adapted = model.to(device).adapt_table(rows, ranks=ranks, **options)
+        for position, block in enumerate(_blocks(query, file_column, math.prod(model.schema.shape))):
+            result = model.predict_table(adapted, block, prefix=prefix)
+            if plot and position == 0 and writes:
+                from fsreg.evaluation.table_plots import plot_table
+
+                plot_table(adapted, result, plot, prefix=prefix, across=plot_column)
+            yield result
+        if adapted.unsupported and model.posterior is None and writes:
+            log.warning("Rows whose task has no support got the prior: %s.", f"{adapted.unsupported:,}")
+
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        if writes:
+            log.info("Wrote %s rows to %s.", f"{write_csv(predicted(), output):,}", output)
+        else:
+            deque(predicted(), maxlen=0)
+
+
+def _launch(accelerator: str, devices: str, num_nodes: int) -> tuple[torch.device, Any]:
+    """This process's device and, if it is one of several, the Fabric that starts or joins the others."""
+    if accelerator == "cuda" and not torch.cuda.is_available():
+        raise InputError("trainer: this machine has no CUDA device, so set --trainer.accelerator cpu")
+    if (devices, num_nodes) == ("1", 1):
+        return torch.device(accelerator), None
+    from lightning import Fabric
+
+    from fsreg.runs.quiet import naming_trainer_errors, quiet_lightning
+
+    with quiet_lightning():
+        with naming_trainer_errors():
+            fabric = Fabric(accelerator=accelerator, devices=devices, num_nodes=num_nodes)
+        fabric.launch()
+    return fabric.device, fabric
+
+
+def _blocks(path: Path, file_column: str, features: int) -> Iterator[pd.DataFrame]:
+    """The query in blocks that bound the memory, and are large since each factorises its tasks' supports anew."""
+    chunks, most, rows = read_chunks(path, file_column=file_column), 32 * piece_size(features), 0
+    for first in chunks:
+        waiting, most_waiting = [first], 4 * piece_size(first.shape[1])
+        while sum(map(len, waiting)) < most_waiting and (chunk := next(chunks, None)) is not None:
+            waiting.append(chunk)
+        block = pd.concat(waiting)
+        block.attrs, rows = first.attrs, rows + len(block)
+        yield from (block.iloc[start : start + most] for start in range(0, len(block), most))
+    if not rows:
+        raise InputError(f"{path} has a header and no rows, so there is nothing to predict.")
