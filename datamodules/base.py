@@ -124,6 +124,9 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         idle = dict.fromkeys(counts, "a single task is scored on all its held-out rows")
         return idle | ({"download": "a path is given"} if getattr(self, "path", None) else {})
 
+    def hold_out_for(self, members: int) -> None:
+        """Learn, before the data is read, how many members the model has."""
+
     def folds(self) -> list["EpisodicData"]:
         """The data modules to train on, one run each."""
         return [self]

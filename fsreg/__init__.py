@@ -9,6 +9,6 @@ __getattr__, __all__ = lazy_exports(
         "inference.loading": "load",
         "models.methods": "DKT NGGP CircularDKT TDGP SparseGP VariationalDKL DeepGP NonStationaryGP "
         "MAML FeatureTransfer CNP SupportMean",
-        "runs.fitting": "fit",
+        "runs.api": "fit",
     },
 )

@@ -34,6 +34,12 @@ def defaults(cls: type) -> dict[str, Any]:
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
 
 
+def given_arguments(part: Recorded) -> dict[str, Any]:
+    """The arguments that `part` was made with, by name."""
+    args, kwargs = part.arguments
+    return dict(zip(list(inspect.signature(type(part).__init__).parameters)[1:], args, strict=False)) | kwargs
+
+
 def describe(value: Any) -> Any:
     """The blueprint of a module that was made in Python, or of any of its arguments."""
     if isinstance(value, Tensor):
@@ -44,8 +50,7 @@ def describe(value: Any) -> Any:
         return value
     blueprint: dict[str, Any] = {"class_path": public_path(f"{type(value).__module__}.{type(value).__qualname__}")}
     if isinstance(value, Recorded):
-        args, kwargs = value.arguments
-        return blueprint | {"init_args": _describe_each(_by_name(type(value), args) | kwargs)}
+        return blueprint | {"init_args": _describe_each(given_arguments(value))}
     if type(value) is nn.Sequential:
         blueprint |= {"args": describe(list(value))}
     elif members := getattr(value, "kernels", None):  # GPyTorch's sums and products
@@ -83,11 +88,6 @@ _PLAIN = (bool, int, float, str, type(None))
 
 def _describe_each(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: describe(value) for name, value in arguments.items()}
-
-
-def _by_name(module_class: type, args: tuple[Any, ...]) -> dict[str, Any]:
-    names = list(inspect.signature(module_class.__init__).parameters)[1:]  # type: ignore[misc]
-    return dict(zip(names, args, strict=False))
 
 
 def _arguments_from_attributes(module: nn.Module) -> dict[str, Any]:

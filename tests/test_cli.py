@@ -164,9 +164,9 @@ def test_sigterm_at_the_last_validation_or_in_the_test_is_not_a_success(hook, tm
 def test_fit_from_python_leaves_the_model_at_its_best_checkpoint(tmp_path, no_figures):
     model, data = fsreg.NGGP(), Sines(validation_tasks=4, test_tasks=4)
     results = fsreg.fit(model, data, max_steps=20, run_dir=tmp_path, logger=False, enable_progress_bar=False)
-    assert results == RunFolder(tmp_path).read_results()
+    assert results.items() > RunFolder(tmp_path).read_results().items()
     task = ([0.0, 1.0], [1.0, 2.0], [3.0])
-    assert torch.equal(model.predict(*task).mean, fsreg.load(RunFolder(tmp_path).best).predict(*task).mean)
+    assert torch.equal(model.predict(*task).mean, fsreg.load(results["checkpoint"]).predict(*task).mean)
     with pytest.raises(fsreg.InputError, match="already trained"):
         fsreg.fit(model, data, run_dir=tmp_path / "again")
 

@@ -63,6 +63,7 @@ class Model(ScoredModel):
     def setup(self, stage: str) -> None:
         network_dtype(str(self.trainer.precision))
         data = self.data
+        data.hold_out_for(self.regressor.members)
         if stage == "fit":
             self._check_training()
         if not self.is_built:

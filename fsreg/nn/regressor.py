@@ -44,6 +44,9 @@ class Regressor(nn.Module, ABC):
     conditions_on_support = True
     """False for a method that only knows the data that it was trained on."""
 
+    members = 1
+    """How many models train side by side, and predict as one."""
+
     trains_on_query = False
     """True for a method whose loss scores the query alone."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fsreg.errors import InputError
 from fsreg.inference.checkpoint import read_checkpoint
-from fsreg.runs.fitting import fit
+from fsreg.runs.fitting import train_and_test
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.job import Job
 from fsreg.runs.quiet import quiet_lightning
@@ -15,16 +15,14 @@ from fsreg.runs.settings import Settings
 
 def fit_command(argv: list[str]) -> dict[str, Any]:
     settings = Settings("fit", argv)
-    config, made = settings.record(), settings.made
-    settings.model.blueprint = config["model"]
-    options = {name: made[name] for name in ("run_dir", "restarts", "patience", "wandb")} | vars(made.trainer)
-    return fit(settings.model, settings.datamodule, seed=config["seed_everything"], config=config, **options)
+    return train_and_test(settings.model, settings.datamodule, settings.record(), **settings.run_options())
 
 
 def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, Any]:
     """`validate` or `test` the checkpoint at `path`, whose model and data settings are the defaults."""
     checkpoint = read_checkpoint(path) if path else {}
     settings = Settings(stage, argv, stored=_stored_settings(checkpoint, argv) if path else {})
+    settings.datamodule.hold_out_for(settings.model.regressor.members)
     config, model, data = settings.record(), settings.model, settings.datamodule.folds()[0]
     job = Job(vars(settings.made.trainer), config | {"name": f"{config['name']}-{stage}"}, settings.made.wandb)
     model.restore(checkpoint)

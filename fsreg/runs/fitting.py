@@ -1,7 +1,6 @@
 """Training from start to results, with folds and restarts as child runs."""
 
 import copy
-import json
 import logging
 import math
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ import torch
 from lightning import Callback
 from lightning.pytorch.loggers import Logger
 
-from fsreg.blueprint import describe
 from fsreg.callbacks.checkpoints import Checkpoints
 from fsreg.callbacks.progress import StepBar, Stopwatch
 from fsreg.callbacks.signals import StopOnSignal
@@ -31,51 +29,31 @@ from fsreg.runs.scoring import pool_folds, score
 log = logging.getLogger(__name__)
 
 
-def fit(
+def train_and_test(
     model: Model,
     data: EpisodicData,
+    config: dict[str, Any],
     *,
     run_dir: str | PathLike[str] | None = None,
     seed: int = 0,
     restarts: int = 1,
     patience: int | None = None,
     wandb: WandbOptions | None = None,
-    config: dict[str, Any] | None = None,
     **trainer: Any,
 ) -> dict[str, Any]:
-    """Train `model`, leave it with its best weights, test them, and return the contents of `results.json`.
-
-    Args:
-        run_dir: The run's folder. A run that was stopped there resumes. By default, a new one under `runs/`.
-        seed: Of the starting weights and the training episodes.
-        restarts: Train this many times from different starts, and keep the best by `val/loss`.
-        patience: Stop after this many validations in a row without a new best.
-        config: The settings to record. By default they are read off the arguments.
-        trainer: Arguments of `lightning.Trainer`, such as `max_steps`.
-    """
+    """The work of `fsreg.fit`, which describes the arguments. `config` is the settings to record."""
     if restarts < 1 or (patience is not None and patience < 1):
         raise InputError("restarts and patience must be at least 1")
-    if config is None:
-        given = {"seed_everything": seed, "restarts": restarts, "patience": patience, "trainer": trainer}
-        config = _describe_run(model, data) | json.loads(json.dumps(given, default=lambda value: type(value).__name__))
     job = Job(trainer, config, wandb or WandbOptions())
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(config["name"])
     if model.is_built and not folder.last.exists():
         raise InputError("this model is already trained, and would not start afresh: make a new one for each run")
+    data.hold_out_for(model.regressor.members)
     folds = data.folds()
     folds[0].schema  # noqa: B018  (bad data is refused before a folder is made or a process started)
     with quiet_lightning():
         folds[0].check_ranks(job.ranks.world_size)
         return job.launch(folder, lambda shared: _Fit(job, seed, restarts, patience).run(model, folds, shared))
-
-
-def _describe_run(model: Model, data: EpisodicData) -> dict[str, Any]:
-    plain = {k: v for k, v in vars(data).items() if isinstance(v, bool | int | float | str) and k != "training_seed"}
-    return {
-        "name": f"{data.name}_{type(model).__name__.lower()}",
-        "model": describe(model),
-        "data": {"class": type(data).__name__, **plain, "augmentation": data.augmentation and vars(data.augmentation)},
-    }
 
 
 @dataclass
@@ -109,7 +87,7 @@ class _Fit:
             results = self._fold(model, folds[0], folder) if len(folds) == 1 else self._folds(model, folds, folder)
         model.restore(read_checkpoint(folder.best))
         model.eval()
-        return results
+        return results | {"run_dir": str(folder.path), "checkpoint": str(folder.best)}
 
     def _folds(self, model: Model, folds: list[EpisodicData], folder: RunFolder) -> dict[str, Any]:
         results = []

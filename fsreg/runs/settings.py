@@ -79,6 +79,13 @@ class Settings(LightningCLI):
         except (ValueError, TypeError) as error:
             raise InputError(_shorten(str(error))) from error
         self.model, self.datamodule = self.made.model, self.made.data
+        if self.command == "fit":
+            self.model.blueprint = self.record()["model"]
+
+    def run_options(self) -> dict[str, Any]:
+        """The keywords of `fsreg.fit`."""
+        options = {name: self.made[name] for name in ("run_dir", "restarts", "patience", "wandb")}
+        return options | {"seed": self.config.seed_everything} | vars(self.made.trainer)
 
     def record(self) -> dict[str, Any]:
         """The settings as plain data that works from any folder."""
