@@ -152,6 +152,20 @@ def test_a_truncated_mesh_is_named(cad, name, share):
         read_meshes(cad)
 
 
+@pytest.mark.parametrize("corners", [3, 4, 5, 8])
+def test_polygons_become_triangles_that_cover_them(tmp_path, corners):
+    angles = np.arange(corners) * 2 * np.pi / corners
+    ring = [f"{np.cos(angle)} {np.sin(angle)} 0" for angle in angles]
+    base = " ".join(map(str, [corners, *range(corners), 255, 0, 0]))  # a colour may follow
+    (tmp_path / "a.off").write_text(
+        "\n".join(["OFF # a fin", f"{corners + 1} 2 0", *ring, "0 0 1", base, f"3 0 1 {corners}"])
+    )
+    (mesh,) = read_meshes(tmp_path)
+    first, second, third = mesh.vertices[mesh.faces[(mesh.faces < corners).all(1)].T]
+    assert len(mesh.faces) == corners - 1
+    assert np.cross(second - first, third - first)[:, 2].sum() == pytest.approx(corners * np.sin(angles[1]))
+
+
 def test_meshes_are_rendered_again_only_when_they_or_the_cache_change(cad, tmp_path, monkeypatch, embree):
     rendered = []
     monkeypatch.setattr(reading, "render", lambda *arguments: rendered.append(1) or render(*arguments))

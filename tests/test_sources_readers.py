@@ -113,6 +113,12 @@ def test_eeg_finds_recordings_beside_the_given_one(fake):
         read_eeg(fake / "eeg/A003SB1_1.csv", names[:1], "AF4", download=False)
 
 
+def test_a_repeated_eeg_row_is_no_gap(tmp_path):
+    rows = ["127,0,1", "128,0,2", "128,0,2", "0,0,2", "1,0,3"]
+    written(tmp_path / "a.csv", ["title:a, labels:COUNTER INTERPOLATED AF4, units:emotiv", *rows])
+    assert read_eeg(tmp_path, ["a"], "AF4", download=False)[0].tolist() == [1, 2, 2, 3]
+
+
 def test_eeg_leaves_lost_and_interpolated_samples_open(tmp_path):
     rows = ["126,0,1", "127,1,2", "128,0,3", "0,0,4", "3,0,5", "4,0,"]
     written(tmp_path / "a.csv", ["title:a, labels:COUNTER INTERPOLATED AF4 ,, units:emotiv", *rows])

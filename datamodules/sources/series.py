@@ -34,6 +34,7 @@ def _read_channel(file: File, channel: str) -> np.ndarray:
     if labels is None:
         raise malformed(file, "line 1 lacks the headset's 'labels:' field, which names the columns")
     cells = read_cells(file, ["COUNTER", "INTERPOLATED", channel], separator=",", names=labels[1].split(), skip=1)
+    cells = cells[(cells != cells.shift()).fillna(True).any(axis=1)]  # the headset writes some rows twice
     counter, interpolated, samples = (to_numbers(column) for _, column in cells.items())
     samples[interpolated > 0] = np.nan  # the headset's software made these up
 

@@ -1,6 +1,7 @@
 """The meshes of Pascal3D+ (Xiang, Mottaghi and Savarese, 2014): `CAD/<class>/*.off` and `CAD/<class>.mat`."""
 
 import io
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,17 +33,17 @@ def read_meshes(path: Path) -> list[Mesh]:
 
 
 def _read_off(file: File) -> Mesh:
-    from trimesh.exchange.off import load_off
+    """Polygons are cut into fans of triangles. trimesh's loader fails on them, and accepts a file that ends early."""
     from trimesh.geometry import triangulate_quads
 
     with _parsing(file):
-        loaded = load_off(io.BytesIO(file.content))
-        lines = [line for raw in file.content.splitlines() if (line := raw.partition(b"#")[0].strip())]
-        promised = b" ".join(lines[:2]).partition(b"OFF")[2].split()
-        faces = triangulate_quads(loaded["faces"])
-        if len(faces) < int(promised[1]):  # trimesh accepts a file that ends early
-            raise ValueError(f"it has only {len(faces)} of its {int(promised[1])} faces")
-        return _checked(loaded["vertices"], faces)
+        text = re.sub(rb"#.*", b"", file.content).partition(b"OFF")[2]
+        counts, *lines = (line.split() for line in text.splitlines() if line.strip())
+        vertices, faces = lines[: int(counts[0])], lines[int(counts[0]) :][: int(counts[1])]
+        polygons = [list(map(int, face[1 : int(face[0]) + 1])) for face in faces if len(face) > int(face[0])]
+        if len(polygons) < int(counts[1]):
+            raise ValueError(f"it has only {len(polygons)} of its {int(counts[1])} faces")
+        return _checked(np.array([vertex[:3] for vertex in vertices], float), triangulate_quads(polygons))
 
 
 def _read_mat(file: File) -> list[Mesh]:
