@@ -86,6 +86,8 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
 
     has_random_split = False
     """Whether other rows or another seed would move training rows into the test set."""
+    trained_encoder: Encoder | None = None
+    """That of the checkpoint which is resumed or scored. Data that would fit an encoder of its own uses this one."""
 
     def __init__(
         self,

@@ -41,9 +41,15 @@ class ImageTable(Table):
     def name(self) -> str:  # type: ignore[override]
         return "images"
 
+    @property
+    def declared_inputs(self) -> list[str]:
+        return [self.image_column]
+
     def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         self.check_memory(len(inputs) * self.channels * self.size**2, "Use fewer pictures, or lower data.size")
         paths = find_column(inputs, self.image_column).name
         unused = [[name, "the image is the only input"] for name in inputs.columns.drop(paths)]
-        encoder = TableEncoder([ImageColumn(self.image_column, Images(self.channels, [self.size] * 2))], unused)
+        images = Images(self.channels, [self.size] * 2)
+        images.fit_range(ImageColumn.paths(inputs[paths][training]))
+        encoder = TableEncoder([ImageColumn(self.image_column, images)], unused)
         return encoder, encoder.encode(inputs), encoder.describe()

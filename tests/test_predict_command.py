@@ -55,7 +55,7 @@ def predict(tmp_path, model):
 @pytest.mark.parametrize("small_blocks", [False, True])
 def test_each_row_gets_what_python_gives_for_its_task_alone(predict, model, monkeypatch, caplog, small_blocks):
     if small_blocks:
-        monkeypatch.setattr("fsreg.tables.reading.BLOCK_BYTES", 256)
+        monkeypatch.setattr("fsreg.tables.reading.CHUNK_CELLS", 32)
         monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 20)
     output = predict()
     assert list(output) == [*QUERY, "mean", "std", "median", "q05", "q95"]

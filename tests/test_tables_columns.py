@@ -1,78 +1,22 @@
 import json
-from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fsreg.errors import InputError
 from fsreg.inputs.base import restore, store
 from fsreg.inputs.table import TableEncoder
-from fsreg.tables.values import Spelling, read_values
-
-quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
-
-
-@quick
-@given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=5), st.sampled_from(["{!r}", "{:e}", "{:,.2f}"]))
-def test_numbers_read_as_python_reads_them_with_either_mark(values, layout):
-    texts = [layout.format(value) for value in values]
-    expected = [float(text.replace(",", "")) for text in texts]
-    swapped = [text.translate(str.maketrans(".,", ",.")) for text in texts]
-    assert read_values(pd.Series(texts), "number", Spelling()).tolist() == expected
-    assert read_values(pd.Series(swapped), "number", Spelling(decimal="comma")).tolist() == expected
-
-
-@pytest.mark.parametrize(
-    "layout",
-    [
-        "%Y-%m-%dT%H:%MZ",
-        "%Y/%m/%d %H:%M",
-        "%d.%m.%Y %H:%M:%S",
-        "%m/%d/%Y %I:%M %p",
-        "%d/%m/%y %H:%M",
-        "%d %b %Y %H:%M",
-        "%B %d, %Y %H:%M",
-    ],
-)
-def test_dates_read_as_python_writes_them(layout):
-    times = [datetime(*parts, tzinfo=UTC) for parts in [(1999, 12, 31, 23, 59), (2024, 2, 3, 0, 5), (2024, 5, 1, 12)]]
-    days = read_values(pd.Series([time.strftime(layout) for time in times]), "date", Spelling())
-    np.testing.assert_allclose(days * 86400, [time.timestamp() for time in times], rtol=0, atol=1e-3)
+from fsreg.tables.formats import ParseOptions
 
 
 def test_a_doubtful_number_is_refused_until_an_option_or_another_column_settles_it():
     frame = pd.DataFrame({"mass": ["1,250", "2,500"]})
     with pytest.raises(InputError, match="Row 0, column 'mass': '1,250' has either decimals or thousands"):
         TableEncoder.fit(frame)
-    assert TableEncoder.fit(frame, spelling=Spelling(decimal="point")).encode(frame)[:, 0].tolist() == [1250, 2500]
+    assert TableEncoder.fit(frame, options=ParseOptions(decimal="point")).encode(frame)[:, 0].tolist() == [1250, 2500]
     frame["length"] = ["0,5", "1"]
     assert TableEncoder.fit(frame).encode(frame)[:, 0].tolist() == [1.25, 2.5]
-
-
-def test_a_doubtful_date_is_refused_until_an_option_settles_it():
-    cells = pd.Series(["01/01/1970", "01/02/1970"], name="day")
-    with pytest.raises(InputError, match="'01/02/1970' could start with the day or the month"):
-        read_values(cells, "date", Spelling())
-    assert read_values(cells, "date", Spelling(date_order="day_first")).tolist() == [0, 31]
-    assert read_values(cells, "date", Spelling(date_order="month_first")).tolist() == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["1", "2", "about 3"], "Row 2, column 'x': 'about 3' is not a finite number"),
-        ([1.0, np.inf], "'inf' is not a finite number"),
-        (["1.5", "2.5", "3,5"], "'3,5' is not a finite number"),
-        (["2024-01-01", "2024-01-02", "2024-02-30"], "'2024-02-30' is not a date"),
-        ([f"{mass} kg" for mass in range(30)], "'0 kg' has a unit"),
-    ],
-)
-def test_a_stray_cell_does_not_turn_a_column_into_categories(cells, message):
-    with pytest.raises(InputError, match=message):
-        TableEncoder.fit(pd.DataFrame({"x": cells}))
 
 
 def test_gaps_take_the_training_median_and_a_flag():

@@ -11,8 +11,8 @@ from pyarrow import csv
 
 from fsreg.datamodules.sources.files import File
 from fsreg.errors import InputError
+from fsreg.tables.cells import is_missing
 from fsreg.tables.names import PLACE, column_position, quote_cell
-from fsreg.tables.values import is_missing
 
 
 def malformed(file: File, cause: str) -> InputError:

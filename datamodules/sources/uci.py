@@ -12,7 +12,7 @@ from fsreg.datamodules.sources.download import Remote, locate
 from fsreg.datamodules.sources.files import File, read_file, read_files
 from fsreg.datamodules.sources.text import first_line, malformed, read_cells, refuse_where, select_cells, to_numbers
 from fsreg.errors import InputError
-from fsreg.tables.values import as_text, is_missing
+from fsreg.tables.cells import as_text, is_missing
 
 log = logging.getLogger(__name__)
 

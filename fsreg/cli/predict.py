@@ -6,7 +6,7 @@ from typing import get_args
 
 from fsreg.errors import InputError
 from fsreg.lazy import import_quickly
-from fsreg.tables.values import DateOrder, DecimalMark
+from fsreg.tables.formats import DateOrder, DecimalMark
 from fsreg.tables.writing import check_output
 
 _PICTURES = (".png", ".pdf", ".svg")
@@ -28,8 +28,10 @@ def main(argv: list[str]) -> None:
     add("--task_column", help="by default the one in training, or `task`; tables without it are a single task")
     add("--target", help="the support's target column; by default the one in training")
     add("--prefix", default="", help="put before the names of the added columns")
-    add("--decimal", choices=get_args(DecimalMark), help="the decimal mark of 1,234, if the table does not show it")
-    add("--date_order", choices=get_args(DateOrder), help="how to read 01/02/2024, if the table does not show it")
+    add("--decimal", choices=get_args(DecimalMark), help="the decimal mark; by default that of the table or training")
+    add("--date_order", choices=get_args(DateOrder), help="how to read 01/02/2024; by default as in training")
+    add("--sheet", help="the sheet of a workbook; by default the visible one that has the model's columns")
+    add("--encoding", help="the encoding of text files, such as cp1252; by default UTF-8")
     add("--plot", type=_path, help="also draw the first tasks in this .png, .pdf or .svg file")
     add("--plot_column", help="the plot's horizontal axis; by default the input that the median follows most")
     add("--trainer.accelerator", dest="accelerator", choices=("cpu", "cuda", "gpu"), default="cpu", help="default: cpu")

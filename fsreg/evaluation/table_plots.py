@@ -12,7 +12,7 @@ from fsreg.inference.tables import AdaptedTable
 from fsreg.inputs.numbers import NumberColumn
 from fsreg.tables.names import find_column, listing, name_key
 from fsreg.tables.rows import task_ids
-from fsreg.tables.values import read_values
+from fsreg.tables.values import read_column
 
 MAX_PANELS = 9
 MAX_POINTS = 2000
@@ -27,7 +27,8 @@ def plot_table(adapted: AdaptedTable, predicted: pd.DataFrame, path: Path, *, pr
     quantiles = predicted.filter([prefix + name for name in ("median", "q05", "q95")]).to_numpy().T
 
     def coordinates(frame: pd.DataFrame, column: NumberColumn) -> np.ndarray:
-        values = read_values(find_column(frame, column.name), column.holds, adapted.encoder.spelling.settled_by(frame))
+        options = adapted.encoder.options.settled_by(frame)
+        values = read_column(find_column(frame, column.name), column.holds, options, column.format).values
         return pd.to_datetime(values, unit="D").to_numpy() if column.holds == "date" else values
 
     def roughness(column: NumberColumn) -> float:

@@ -23,29 +23,36 @@ def from_format_1(checkpoint: dict[str, Any]) -> None:
 
 def _encoder_of_format_1(encoder: dict[str, Any]) -> dict[str, Any]:
     table = {"kind": "inputs.table.TableEncoder"}
+    if "channels" in encoder:
+        encoder = encoder | {"background": None}
     if encoder["kind"] == "table.ImageColumn":
         name, images = encoder.pop("column"), encoder | {"kind": "inputs.images.Images"}
         return table | {"columns": [{"kind": "inputs.image_column.ImageColumn", "name": name, "images": images}]}
     if encoder["kind"] != "table.TableColumns":
         return encoder | {"kind": f"inputs.{encoder['kind']}"}
     state = encoder["state"]
+    written = state["spelling"] | {"kind": "tables.formats.ColumnFormat", "first_year": 1970}
     return table | {
-        "columns": [_column_of_format_1(**column) for column in state["columns"]],
+        "columns": [_column_of_format_1(written, **column) for column in state["columns"]],
         "unused": [list(pair) for pair in state["unused"].items()],
-        "spelling": state["spelling"] | {"kind": "tables.values.Spelling"},
+        "target_format": written,
     }
 
 
-def _column_of_format_1(name: str, kind: str, **old: Any) -> dict[str, Any]:
-    return {"name": name} | {
-        "number": {"kind": "inputs.numbers.NumberColumn", "fill": old["fill"], "log_threshold": old["knee"]},
-        "date": {"kind": "inputs.numbers.DateColumn", "fill": old["fill"], "cycles": old["cycles"]},
-        "category": {
-            "kind": "inputs.categories.CategoryColumn",
-            "levels": old["levels"],
-            "keep_case": old["keep_case"],
-        },
-    }[kind]
+def _column_of_format_1(written: dict[str, Any], name: str, kind: str, **old: Any) -> dict[str, Any]:
+    shared = {"name": name} if kind == "category" else {"name": name, "format": written}
+    return (
+        shared
+        | {
+            "number": {"kind": "inputs.numbers.NumberColumn", "fill": old["fill"], "log_threshold": old["knee"]},
+            "date": {"kind": "inputs.numbers.DateColumn", "fill": old["fill"], "cycles": old["cycles"]},
+            "category": {
+                "kind": "inputs.categories.CategoryColumn",
+                "levels": old["levels"],
+                "keep_case": old["keep_case"],
+            },
+        }[kind]
+    )
 
 
 MIGRATIONS = [from_format_1]

@@ -10,6 +10,7 @@ from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.inference.checkpoint import FORMAT_VERSION, write_checkpoint
 from fsreg.inference.prediction import Adapted, Prediction, as_points
+from fsreg.inputs.labels import check_one_task
 from fsreg.inputs.schema import Schema, Standardizer
 from fsreg.nn.regressor import Posterior, Regressor
 
@@ -86,7 +87,7 @@ class TrainedModel(Recorded, nn.Module):
             raise InputError("query_x is missing: call predict(support_x, support_y, query_x) or predict(query_x)")
         adapted = self.adapt(support_x, support_y, mask=mask)
         if support_x is not None:
-            _check_one_task(self.schema, support_x, query_x)
+            check_one_task(self.schema.task_column, support_x, query_x)
         return adapted.predict(query_x)
 
     def predict_table(
@@ -126,7 +127,7 @@ class TrainedModel(Recorded, nn.Module):
         With no support, a model trained on tasks gives its prior, and one trained without tasks uses its training rows.
         """
         self._require_built()
-        _check_one_task(self.schema, support_x)
+        check_one_task(self.schema.task_column, support_x)
         if (support_x is None) != (support_y is None):
             raise InputError("give both support_x and support_y, or neither")
         if self.training:
@@ -179,15 +180,3 @@ class TrainedModel(Recorded, nn.Module):
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise InputError(f"the checkpoint's weights do not fit a model with these settings: {cause}") from error
-
-
-def _check_one_task(schema: Schema, *frames: Any) -> None:
-    """Data frames that still have their task column must not be pooled into one task by accident."""
-    column = schema.task_column
-    tasks = {
-        str(task) for frame in frames if column in getattr(frame, "columns", ()) for task in frame[column].unique()
-    }
-    if len(tasks) > 1:
-        raise InputError(
-            f"the column {column!r} names {len(tasks)} tasks, and a support set serves one: use `predict_table`"
-        )

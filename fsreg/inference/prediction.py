@@ -11,7 +11,8 @@ from torch import Tensor
 from fsreg.distributions import Affine, Predictive
 from fsreg.episodes import Points
 from fsreg.errors import InputError
-from fsreg.inputs import as_finite_tensor
+from fsreg.inputs.base import as_finite_tensor, as_tensor
+from fsreg.inputs.labels import as_targets, in_order_of, index_of
 from fsreg.inputs.schema import Schema, Standardizer
 from fsreg.nn.regressor import Posterior, Regressor
 
@@ -22,8 +23,11 @@ class Prediction:
     `quantile`, `cdf`, `log_prob` and `crps` act point by point, and broadcast over their argument's leading dimensions.
     """
 
-    def __init__(self, distribution: Predictive, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, distribution: Predictive, shape: torch.Size, dtype: torch.dtype, device: torch.device, index: Any = None
+    ) -> None:
         self.distribution, self.shape, self.dtype, self.device = distribution, shape, dtype, device
+        self.index = index  # of the query's rows, by which a series of targets is aligned
 
     def _evaluate(self, function: Callable[[], Tensor]) -> Tensor:
         with torch.inference_mode():
@@ -32,7 +36,7 @@ class Prediction:
         return values.squeeze(-2) if len(self.shape) == 1 else values
 
     def _argument(self, values: Any, name: str) -> Tensor:
-        values = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=np.float64))
+        values = as_tensor(in_order_of(self.index, values, name), f"the values of {name}")
         if values.isnan().any():
             raise InputError(f"{name} holds NaN")
         try:
@@ -114,22 +118,29 @@ class Adapted:
         if len(x) not in (1, self.tasks):
             raise InputError(f"query_x has {len(x)} tasks, and the support has {self.tasks}")
         x = x.to(self.device).expand(self.tasks, *x.shape[1:])
-        return Prediction(
-            self.distribution(x), x.shape[0 if batched or self.batched else 1 : 2], self.dtype, self.device
-        )
+        shape = x.shape[0 if batched or self.batched else 1 : 2]
+        return Prediction(self.distribution(x), shape, self.dtype, self.device, _row_index(query_x, x))
 
 
 def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) -> tuple[Points, bool]:
     """A checked support set, and whether it came with a task dimension."""
     x, batched = _encode(schema, support_x, "support_x")
-    y = as_finite_tensor(support_y, "the values of support_y")
-    expected = tuple(x.shape[0 if batched else 1 : 2])
+    index, expected = _row_index(support_x, x), tuple(x.shape[0 if batched else 1 : 2])
+    support_y, mask = in_order_of(index, support_y, "support_y"), in_order_of(index, mask, "mask")
+    if isinstance(support_y, np.ma.MaskedArray) and mask is None and support_y.shape == expected:
+        support_y, mask = support_y.filled(0), ~np.ma.getmaskarray(support_y)
+    y = as_finite_tensor(as_targets(schema.encoder, support_y), "the values of support_y")
     if tuple(y.shape) not in (expected, (*expected, 1)):
         raise InputError(f"support_y has shape {tuple(y.shape)}, and support_x calls for {expected}")
     if mask is not None and np.shape(mask) != expected:
         raise InputError(f"mask has shape {tuple(np.shape(mask))}, and support_x calls for {expected}")
-    mask = None if mask is None else torch.as_tensor(mask, dtype=torch.bool).reshape(x.shape[:2])
+    mask = None if mask is None else as_finite_tensor(mask, "the values of mask").bool().reshape(x.shape[:2])
     return Points(x, y.reshape(x.shape[:2]), mask), batched
+
+
+def _row_index(inputs: Any, x: Tensor) -> Any:
+    """The index of the rows of `inputs`. A series that is one row is indexed by column instead."""
+    return index_of(inputs) if x.shape[1] > 1 else None
 
 
 def _encode(schema: Schema, inputs: Any, name: str) -> tuple[Tensor, bool]:

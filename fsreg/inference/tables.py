@@ -21,9 +21,11 @@ from fsreg.inputs.table import TableEncoder
 from fsreg.limits import MAX_POINTS
 from fsreg.nn.regressor import Posterior
 from fsreg.pieces import piece_size
+from fsreg.tables.formats import DateOrder, DecimalMark
+from fsreg.tables.frames import as_frame
 from fsreg.tables.names import find_column, listing, locate, matching_columns, quote_cell, source
 from fsreg.tables.rows import LabelledRows, labelled_rows, loose_ids, task_ids
-from fsreg.tables.values import DateOrder, DecimalMark
+from fsreg.tables.summary_rows import refuse_summary_rows
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,8 @@ class AdaptedTable:
         self.model, self.target, self.ranks, self.unsupported = model, target or model.schema.target, ranks, 0
         self.encoder = TableEncoder.like(model.schema.encoder, decimal=decimal, date_order=date_order)
         self.task_column = task_column or model.schema.task_column or ("task" if model.posterior is None else None)
+        self.expected = [self.task_column, *self.encoder.column_names]
+        support = None if support is None else as_frame(support, [*self.expected, self.target])
         self.has_tasks, self.support = task_column is not None, support
         self._adapt = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
         self.names, self.sizes = pd.Index([], dtype=str), np.zeros(1, int)
@@ -82,7 +86,13 @@ class AdaptedTable:
 
     def _read_support(self, support: pd.DataFrame) -> None:
         task_column = self.task_column_of(support)
-        rows = labelled_rows(support, target=self.target, task_column=task_column, spelling=self.encoder.spelling)
+        rows = labelled_rows(
+            support,
+            target=self.target,
+            task_column=task_column,
+            options=self.encoder.options,
+            target_format=self.encoder.target_format,
+        )
         notes = [*rows.left_out]
         if self.model.posterior is not None:
             notes.append("The support takes the place of the rows that the model was trained on.")
@@ -103,6 +113,8 @@ class AdaptedTable:
         """See `TrainedModel.predict_table`. A model that gives no uncertainty adds only the mean and median."""
         if not all(0 < level < 1 for level in quantiles):
             raise InputError("a quantile's level must be between 0 and 1, such as 0.95")
+        query = as_frame(query, self.expected)
+        refuse_summary_rows(query, self.encoder.options.settled_by(query))
         levels = {"median": 0.5} | {quantile_name(level): level for level in quantiles}
         names = ["mean", "std", *levels]
         if taken := [prefix + name for name in names if prefix + name in query.columns]:

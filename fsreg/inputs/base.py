@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module
 from typing import Any
@@ -52,20 +53,29 @@ def restore(stored: Any) -> Any:
 
 @dataclass
 class Vectors(Encoder):
-    """Rows of numbers. A data frame's columns are matched by name if it has any of `columns`, else by position."""
+    """Rows of numbers. Labelled columns are matched by name if any is among `columns`, else by position.
+
+    Attributes:
+        named: Whether the user chose the names, so that columns with other names are refused.
+    """
 
     columns: list[str]
+    named: bool = False
 
     @property
     def names(self) -> list[str]:
         return self.columns
 
     def encode(self, inputs: Any) -> Tensor:
-        if hasattr(inputs, "columns"):
-            from fsreg.tables.names import find_column, matching_columns  # only a data frame needs pandas
+        if is_labelled(inputs):
+            from fsreg.tables.frames import as_frame  # only labelled values need pandas
+            from fsreg.tables.names import find_column, matching_columns
 
-            if any(matching_columns(inputs, name) for name in self.columns):
-                inputs = np.stack([find_column(inputs, name) for name in self.columns], -1)
+            inputs = as_frame(inputs, self.columns)
+            has_names = inputs.shape[1] > 1 and any(isinstance(name, str) for name in inputs.columns)
+            if (self.named and has_names) or any(matching_columns(inputs, name) for name in self.columns):
+                columns = [as_tensor(find_column(inputs, name), f"the inputs {name!r}") for name in self.columns]
+                inputs = torch.stack(columns, -1)
         x = as_finite_tensor(inputs, "the inputs")
         if x.dim() == 1 and (len(self.columns) == 1 or len(x) == 0):
             x = x.reshape(-1, len(self.columns))
@@ -77,18 +87,35 @@ class Vectors(Encoder):
         return x
 
 
-def as_finite_tensor(values: Any, what: str) -> Tensor:
-    """An array, list, data frame or tensor of finite numbers, as a floating-point tensor."""
+def is_labelled(values: Any) -> bool:
+    """Whether values have names or an index that `fsreg.tables.frames.as_frame` keeps, unlike a bare array."""
+    if isinstance(values, list | tuple):
+        return bool(values) and isinstance(values[0], Mapping)
+    fields = getattr(getattr(values, "dtype", None), "names", None)
+    return isinstance(values, Mapping) or bool(fields) or hasattr(values, "iloc") or hasattr(values, "columns")
+
+
+def as_tensor(values: Any, what: str) -> Tensor:
+    """Numbers as a floating-point tensor, NaN where they are masked. Dates and durations are refused."""
+    if isinstance(values, Tensor):
+        return values if values.is_floating_point() else values.double()
     try:
-        tensor = values if isinstance(values, Tensor) else torch.from_numpy(_floating(np.array(values)))
+        nested = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+        array = np.ma.stack(values) if nested else np.asanyarray(values)
+        timed = array.dtype == object and any(isinstance(cell, np.datetime64 | np.timedelta64) for cell in array.flat)
+        if timed or array.dtype.kind in "mMc":
+            raise TypeError("dates and durations need a model of a table, and complex numbers suit none")
+        floats = array.astype(np.float32 if array.dtype == np.float32 else np.float64)
+        return torch.from_numpy(np.asarray(np.ma.filled(floats, np.nan)))
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} are not an array of numbers: {error}") from error
-    tensor = tensor if tensor.is_floating_point() else tensor.double()
+
+
+def as_finite_tensor(values: Any, what: str) -> Tensor:
+    """An array, list, data frame or tensor of finite numbers, as a floating-point tensor."""
+    tensor = as_tensor(values, what)
     if not tensor.isfinite().all():
         position = (~tensor.isfinite()).nonzero()[0].tolist()
-        raise InputError(f"{what} hold a non-finite value, {tensor[tuple(position)].item()}, at index {position}")
+        found = "masked" if isinstance(values, np.ma.MaskedArray) else "non-finite"
+        raise InputError(f"{what} hold a {found} value, {tensor[tuple(position)].item()}, at index {position}")
     return tensor
-
-
-def _floating(array: np.ndarray) -> np.ndarray:
-    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)

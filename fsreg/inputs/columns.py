@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from torch import Tensor
 
-from fsreg.tables.values import Spelling
+from fsreg.tables.formats import ParseOptions
 
 AS_CATEGORIES = ", or list the column under the option `categorical` or `ignore`"
 
@@ -31,5 +31,5 @@ class Column(ABC):
         """What the column holds, in the user's terms."""
 
     @abstractmethod
-    def encode(self, cells: pd.Series, spelling: Spelling) -> Tensor:
+    def encode(self, cells: pd.Series, options: ParseOptions) -> Tensor:
         """`(rows, features)`, not standardised."""

@@ -1,13 +1,16 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from fsreg.errors import InputError
@@ -15,25 +18,47 @@ from fsreg.inputs.base import Encoder
 from fsreg.pieces import in_pieces
 
 _LUMINANCE = (0.299, 0.587, 0.114)
+_LARGE_PIXELS = 4_000_000
+_ONE_LARGE_PICTURE = Lock()  # several at once would take gigabytes
 
 
 @dataclass
 class Images(Encoder):
     """Pictures, as uint8 `(..., points, channels, height, width)`.
 
-    It takes paths, or uint8 arrays `(points, H, W)` or `(points, H, W, 3)`, with a leading task dimension or not.
+    It takes paths, Pillow images, or uint8 arrays `(points, H, W)` or `(points, H, W, 3)`. Paths and arrays may have a
+    leading task dimension.
 
     Attributes:
         channels: 1 for grey, 3 for colour.
         size: The height and width that the model sees.
         crop: The left, top, right and bottom of the part that it sees, as fractions of the picture.
+        background: The grey behind transparent pixels, on which both black and white show. None ignores transparency.
+        value_range: The values that become black and white in pictures of more than 8 bits. By default 0 and 65,535,
+            or 0 and 1 for floats.
     """
 
     channels: int
     size: Sequence[int]
     crop: Sequence[float] = (0.0, 0.0, 1.0, 1.0)
+    background: int | None = 128
+    value_range: Sequence[float] | None = None
+
+    def fit_range(self, paths: Iterable[Path]) -> None:
+        """Spread the values of these pictures over all greys, if all have more than 8 bits."""
+        extremes: list[Any] = []
+        for path in paths:
+            with _opened(path) as image:
+                if not _is_deep(image):
+                    return
+                extremes += image.convert("F").getextrema()
+        if extremes and np.ptp(extremes) > 0:
+            self.value_range = [min(extremes), max(extremes)]
 
     def encode(self, inputs: Any) -> Tensor:
+        inputs = [inputs] if isinstance(inputs, Image.Image) else inputs
+        if isinstance(inputs, list | tuple) and inputs and all(isinstance(item, Image.Image) for item in inputs):
+            return torch.cat([self._fit(self._pixels(image)) for image in inputs])
         if isinstance(inputs, list) and len({np.shape(item) for item in inputs}) > 1:  # pictures of several sizes
             return torch.cat([self.encode(np.asarray(picture)[None]) for picture in inputs])
         array = inputs.cpu().numpy() if isinstance(inputs, Tensor) else np.atleast_1d(inputs)
@@ -41,7 +66,7 @@ class Images(Encoder):
         if len(array) == 0 and array.ndim == 1:
             return torch.empty(0, *shape, dtype=torch.uint8)
         if array.dtype.kind in "OU":
-            with ThreadPoolExecutor() as pool:
+            with ThreadPoolExecutor(4) as pool:
                 return torch.cat(list(pool.map(self._read, array.flat))).reshape(*array.shape, *shape)
         if array.shape[-1] != 3:
             array = array[..., None]
@@ -50,20 +75,45 @@ class Images(Encoder):
                 "images must be paths, or uint8 arrays (points, H, W) or (points, H, W, 3), "
                 f"not {array.dtype} of shape {tuple(np.shape(inputs))}"
             )
+        self._require_8_bits()
         pictures = torch.from_numpy(np.require(array, requirements=["C", "W"])).flatten(0, -4)
         return in_pieces(self._fit, pictures, numbers_each=pictures.shape[1:].numel()).reshape(
             *array.shape[:-3], *shape
         )
 
     def _read(self, path: str | PathLike[str]) -> Tensor:
-        try:
-            with Image.open(path) as image:
-                if image.mode.startswith(("I", "F")):
-                    raise ValueError(f"it has more than 8 bits a channel (mode {image.mode}); save it with 8")
-                upright = ImageOps.exif_transpose(image).convert("L" if self.channels == 1 else "RGB")
-        except (OSError, ValueError, AttributeError, Image.DecompressionBombError) as error:
-            raise InputError(f"cannot read the image {path}: {error}") from error
-        return self._fit(torch.from_numpy(np.atleast_3d(np.array(upright)))[None])
+        with _opened(path) as image:
+            if large := image.width * image.height > _LARGE_PIXELS:
+                image.draft(None, (self._ample_side,) * 2)  # a JPEG is then decoded at a fraction of its size
+            with _ONE_LARGE_PICTURE if large else nullcontext():
+                return self._fit(self._pixels(image))
+
+    @property
+    def _ample_side(self) -> int:
+        """The side to which a large picture can be shrunk at once, with no effect on what the model sees."""
+        left, top, right, bottom = self.crop
+        return round(8 * max(*self.size, 64) / min(right - left, bottom - top))
+
+    def _require_8_bits(self) -> None:
+        if self.value_range:
+            raise InputError("the model was trained on pictures of more than 8 bits a channel, and this has 8")
+
+    def _pixels(self, image: Image.Image) -> Tensor:
+        """The upright picture in 8 bits and without transparency, `(1, H, W, channels)`."""
+        mode, orientation = "L" if self.channels == 1 else "RGB", image.getexif().get(ExifTags.Base.Orientation, 1)
+        if _is_deep(image):
+            low, high = self.value_range or (0, 1 if image.mode == "F" else 65_535)
+            image = image.convert("F").point(lambda value: (value - low) * (255 / (high - low)) + 0.5)
+        else:
+            self._require_8_bits()
+        clear = self.background is not None and image.has_transparency_data and image.mode != "F"
+        image = image.convert("RGBA" if clear else mode)
+        if image.width * image.height > _LARGE_PIXELS:
+            image = image.reduce(max(1, min(image.size) // self._ample_side))
+        if self.background is not None and clear:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, (self.background,) * 3), image).convert(mode)
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        return torch.from_numpy(np.atleast_3d(np.array(ImageOps.exif_transpose(image))))[None]
 
     def _fit(self, pictures: Tensor) -> Tensor:
         """From `(n, H, W, channels)` to the model's channels, part and size."""
@@ -79,6 +129,19 @@ class Images(Encoder):
             return pictures
         resized = F.interpolate(pictures.float(), tuple(self.size), mode="bilinear", antialias=True)
         return resized.round().byte()
+
+
+@contextmanager
+def _opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except (OSError, ValueError, AttributeError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {error}") from error
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
 
 
 def _has_other_channels(array: np.ndarray) -> bool:

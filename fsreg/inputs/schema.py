@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder, restore, store
+from fsreg.inputs.constants import is_constant
 from fsreg.nn.regressor import DataSummary
 
 _IMAGES_FOR_SCALING = 512
@@ -68,7 +69,7 @@ def _grid(y: Tensor, step: float | None) -> list[float] | None:
 def _spread(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's standard deviation, exactly zero for a constant one, and its mean."""
     std, mean = torch.std_mean(rows.double(), dim=0, correction=0)
-    return std.where(rows.amax(0) > rows.amin(0), 0), mean
+    return std.masked_fill(torch.tensor([is_constant(column) for column in rows.double().numpy().T]), 0), mean
 
 
 class Standardizer(nn.Module):

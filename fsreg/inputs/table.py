@@ -1,6 +1,6 @@
 """A table's inputs: a list of columns, each with its encoder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from fsreg.errors import InputError
-from fsreg.inputs.base import Encoder, Vectors
+from fsreg.inputs.base import Encoder, Vectors, is_labelled
 from fsreg.inputs.categories import CategoryColumn
 from fsreg.inputs.columns import Column, UnusableColumn
 from fsreg.inputs.image_column import ImageColumn
 from fsreg.inputs.images import Images
 from fsreg.inputs.numbers import DateColumn, NumberColumn
-from fsreg.tables.names import find_column
-from fsreg.tables.reading import UNNAMED
-from fsreg.tables.rows import infer_kind
-from fsreg.tables.values import Spelling
+from fsreg.tables.formats import ColumnFormat, ParseOptions
+from fsreg.tables.frames import as_frame
+from fsreg.tables.leaks import ROW_NUMBER
+from fsreg.tables.names import UNNAMED, find_column
+from fsreg.tables.values import infer_kind
 
 
 @dataclass
@@ -28,11 +29,14 @@ class TableEncoder(Encoder):
 
     Attributes:
         unused: The columns that were left out, each with its reason.
+        options: The user's word on decimal marks and the order of dates.
+        target_format: How the training table wrote the target.
     """
 
     columns: list[Column]
     unused: list[list[str]] = field(default_factory=list)
-    spelling: Spelling = field(default_factory=Spelling)
+    options: ParseOptions = field(default_factory=ParseOptions)
+    target_format: ColumnFormat = field(default_factory=ColumnFormat)
 
     @classmethod
     def fit(
@@ -41,43 +45,53 @@ class TableEncoder(Encoder):
         *,
         training: np.ndarray | None = None,
         categorical: Sequence[str] = (),
-        spelling: Spelling | None = None,
+        numeric: Sequence[str] = (),
+        options: ParseOptions | None = None,
     ) -> Self:
         """Learn every column of `frame`. Types follow from all rows; medians and categories from the training rows.
 
         Args:
             training: The training rows, as a mask or positions. By default, all.
             categorical: Columns that hold categories whatever their cells look like, with letter case kept.
+            numeric: Columns that are inputs even if they seem to number the rows.
         """
-        fitted = cls([], spelling=spelling or Spelling())
-        settled = fitted.spelling.settled_by(frame)
+        options = options or ParseOptions()
+        fitted, settled = cls([], options=replace(options, shown_decimal=None)), options.settled_by(frame)
         rows = np.arange(len(frame)) if training is None else training
-        declared = {find_column(frame, name).name for name in categorical}
+        categories, kept = ({find_column(frame, name).name for name in names} for names in (categorical, numeric))
         for name, cells in frame.items():
-            kind = "category" if name in declared else infer_kind(cells, settled)
             try:
-                if str(name).startswith(UNNAMED):
+                if str(name).startswith(UNNAMED) and name not in categories | kept:
                     raise UnusableColumn("it has no name")
-                if kind == "category":
-                    fitted.columns.append(CategoryColumn.fit(cells.iloc[rows], declared=name in declared))
+                kind = "category" if name in categories else infer_kind(cells)
+                if kind == "category" and name not in kept:
+                    fitted.columns.append(CategoryColumn.fit(cells.iloc[rows], declared=name in categories))
                 else:
-                    fitted.columns.append((DateColumn if kind == "date" else NumberColumn).fit(cells, rows, settled))
+                    made = DateColumn if kind == "date" else NumberColumn
+                    fitted.columns.append(made.fit(cells, rows, settled, declared=name in kept))
             except UnusableColumn as reason:
                 fitted.unused.append([str(name), str(reason)])
+        counts = [name for name, reason in fitted.unused if reason == ROW_NUMBER]
+        if len(counts) == 1 and not fitted.columns:  # a lone input is what the user means to predict from
+            return cls.fit(frame, training=training, categorical=categorical, numeric=counts, options=options)
         return fitted
 
     @classmethod
-    def like(cls, encoder: Encoder, **spelling: Any) -> "TableEncoder":
+    def like(cls, encoder: Encoder, **options: Any) -> "TableEncoder":
         """What reads a model's inputs from a table, even if it was not trained on one."""
         if isinstance(encoder, Images):
             encoder = cls([ImageColumn("image", encoder)])
         elif not isinstance(encoder, TableEncoder):
             encoder = cls([NumberColumn(name) for name in encoder.names or ()])
-        return replace(encoder, spelling=replace(encoder.spelling, **{k: v for k, v in spelling.items() if v}))
+        return replace(encoder, options=replace(encoder.options, **{k: v for k, v in options.items() if v}))
 
     @property
     def names(self) -> list[str]:
         return [feature for column in self.columns for feature in column.features]
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
 
     def describe(self) -> list[str]:
         """A line for each column."""
@@ -85,18 +99,24 @@ class TableEncoder(Encoder):
         return used + [f"{name}: not used, since {reason}" for name, reason in self.unused]
 
     def encode(self, inputs: Any) -> Tensor:
-        if isinstance(inputs, Mapping):
-            inputs = pd.DataFrame(inputs if any(map(np.ndim, inputs.values())) else [inputs])
-        if not isinstance(inputs, pd.DataFrame):
+        if not is_labelled(inputs) or (isinstance(inputs, pd.Series) and self._is_lone_column(inputs)):
             return self._encode_array(inputs)
-        spelling = self.spelling.settled_by(inputs)
-        blocks = [column.encode(find_column(inputs, column.name), spelling) for column in self.columns]
+        inputs = as_frame(inputs, self.column_names)
+        options = self.options.settled_by(inputs)
+        blocks = [column.encode(find_column(inputs, column.name), options) for column in self.columns]
         return blocks[0] if blocks[0].dim() > 2 else torch.cat(blocks, 1).double()
 
     def _encode_array(self, inputs: Any) -> Tensor:
         if isinstance(first := self.columns[0], ImageColumn):
             return first.images.encode(inputs)
-        names, numbers = [c.name for c in self.columns], [c for c in self.columns if type(c) is NumberColumn]
-        if len(numbers) < len(names):
-            raise InputError(f"this model takes a data frame with the columns {names}")
-        return torch.cat(list(map(NumberColumn.expand, numbers, Vectors(names).encode(inputs).unbind(-1))), -1)
+        if len(self.columns) == 1 and np.ndim(inputs) == 1 and not isinstance(inputs, Tensor):
+            return self.encode({first.name: inputs})
+        numbers = [column for column in self.columns if type(column) is NumberColumn]
+        if len(numbers) < len(self.columns):
+            raise InputError(f"this model takes a data frame with the columns {self.column_names}")
+        values = Vectors(self.column_names).encode(inputs).unbind(-1)
+        return torch.cat([column.expand(x, 0 * x, torch) for column, x in zip(numbers, values, strict=True)], -1)
+
+    def _is_lone_column(self, series: pd.Series) -> bool:
+        """Whether a series is the one input, under any name, and not a row."""
+        return len(self.columns) == 1 and self.columns[0].name not in series.index.tolist()

@@ -26,6 +26,7 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     config, model, data = settings.record(), settings.model, settings.datamodule.folds()[0]
     job = Job(vars(settings.made.trainer), config | {"name": f"{config['name']}-{stage}"}, settings.made.wandb)
     model.restore(checkpoint)
+    data.trained_encoder = model.schema.encoder
     trained_on, given = ((s.training_points, s.y_mean, s.y_std) for s in (model.schema, data.schema))
     if data.has_random_split and not all(map(math.isclose, trained_on, given)):
         raise InputError(

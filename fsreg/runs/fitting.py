@@ -19,6 +19,7 @@ from fsreg.datamodules.base import EpisodicData, seeded
 from fsreg.errors import InputError, TrainingError
 from fsreg.files import replacing
 from fsreg.inference.checkpoint import read_checkpoint
+from fsreg.inputs.base import restore
 from fsreg.models.base import Model
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.job import Job
@@ -49,6 +50,8 @@ def train_and_test(
     if model.is_built and not folder.last.exists():
         raise InputError("this model is already trained, and would not start afresh: make a new one for each run")
     data.hold_out_for(model.regressor.members)
+    if folder.last.exists():
+        data.trained_encoder = restore(read_checkpoint(folder.last)["fsreg"]["schema"]["encoder"])
     folds = data.folds()
     folds[0].schema  # noqa: B018  (bad data is refused before a folder is made or a process started)
     with quiet_lightning():

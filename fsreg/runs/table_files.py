@@ -12,9 +12,10 @@ import torch
 
 from fsreg.errors import InputError
 from fsreg.inference.loading import load
+from fsreg.inputs.table import TableEncoder
 from fsreg.nn.precision import network_dtype
 from fsreg.pieces import piece_size
-from fsreg.tables.reading import read_chunks, read_table
+from fsreg.tables.reading import join_chunks, read_chunks, read_table
 from fsreg.tables.writing import write_csv
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ def predict_file(
     output: Path,
     *,
     prefix: str,
+    sheet: str | None,
+    encoding: str | None,
     plot: Path | None,
     plot_column: str | None,
     accelerator: str,
@@ -40,11 +43,14 @@ def predict_file(
     device, ranks = _launch("cpu" if accelerator == "cpu" else "cuda", devices, num_nodes)
     writes = ranks is None or ranks.is_global_zero
     file_column = options["task_column"] or model.schema.task_column or "task"
+    inputs, target = TableEncoder.like(model.schema.encoder).column_names, options["target"] or model.schema.target
+    reading = {"file_column": file_column, "sheet": sheet, "encoding": encoding}
 
     def predicted() -> Iterator[pd.DataFrame]:
-        rows = None if support is None else read_table(support, file_column=file_column)
+        rows = None if support is None else read_table(support, expected=[*inputs, target], **reading)
         adapted = model.to(device).adapt_table(rows, ranks=ranks, **options)
-        for position, block in enumerate(_blocks(query, file_column, math.prod(model.schema.shape))):
+        chunks = read_chunks(query, expected=inputs, **reading)
+        for position, block in enumerate(_blocks(query, chunks, math.prod(model.schema.shape))):
             result = model.predict_table(adapted, block, prefix=prefix)
             if plot and position == 0 and writes:
                 from fsreg.evaluation.table_plots import plot_table
@@ -78,15 +84,15 @@ def _launch(accelerator: str, devices: str, num_nodes: int) -> tuple[torch.devic
     return fabric.device, fabric
 
 
-def _blocks(path: Path, file_column: str, features: int) -> Iterator[pd.DataFrame]:
+def _blocks(path: Path, chunks: Iterator[pd.DataFrame], features: int) -> Iterator[pd.DataFrame]:
     """The query in blocks that bound the memory, and are large since each factorises its tasks' supports anew."""
-    chunks, most, rows = read_chunks(path, file_column=file_column), 32 * piece_size(features), 0
+    most, rows = 32 * piece_size(features), 0
     for first in chunks:
         waiting, most_waiting = [first], 4 * piece_size(first.shape[1])
         while sum(map(len, waiting)) < most_waiting and (chunk := next(chunks, None)) is not None:
             waiting.append(chunk)
-        block = pd.concat(waiting)
-        block.attrs, rows = first.attrs, rows + len(block)
+        block = join_chunks(waiting)
+        rows += len(block)
         yield from (block.iloc[start : start + most] for start in range(0, len(block), most))
     if not rows:
         raise InputError(f"{path} has a header and no rows, so there is nothing to predict.")

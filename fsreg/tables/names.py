@@ -11,6 +11,8 @@ from fsreg.errors import InputError
 
 PLACE = ["source file", "source line"]
 """The index levels of a table that was read from files."""
+UNNAMED = "Unnamed: "
+"""Starts the name of a column whose header cell is empty, as it does in pandas."""
 
 
 def name_key(name: object) -> str:

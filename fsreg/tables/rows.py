@@ -1,16 +1,19 @@
 """The rows that a model can learn from, and their split into training, validation and test."""
 
 import logging
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fsreg.errors import InputError
 from fsreg.limits import MAX_GRID_STEPS
-from fsreg.tables.names import find_column, listing, locate, source
-from fsreg.tables.values import Spelling, as_text, is_missing, parse_dates, parse_numbers, read_values
+from fsreg.tables.cells import as_text
+from fsreg.tables.formats import ColumnFormat, ParseOptions
+from fsreg.tables.leaks import copy_labels, surplus_copies, task_labels
+from fsreg.tables.names import find_column, listing, locate, quote_cell, source
+from fsreg.tables.summary_rows import refuse_summary_rows
+from fsreg.tables.values import exact_values, infer_kind, read_column, read_values
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,8 @@ class LabelledRows:
         task: Each row's position in `task_names`, which is sorted.
         time: All zero without a time column.
         left_out: A sentence for each reason why rows were dropped.
+        unit: A number from 0 for each row. Rows that share it stay on one side of a random split.
+        target_format: How the target was written.
     """
 
     frame: pd.DataFrame
@@ -33,6 +38,8 @@ class LabelledRows:
     time: np.ndarray
     task_names: pd.Index
     left_out: list[str]
+    unit: np.ndarray
+    target_format: ColumnFormat
 
     @property
     def sizes(self) -> np.ndarray:
@@ -41,18 +48,31 @@ class LabelledRows:
 
 
 def labelled_rows(
-    frame: pd.DataFrame, *, target: str, task_column: str | None, time_column: str | None = None, spelling: Spelling
+    frame: pd.DataFrame,
+    *,
+    target: str,
+    task_column: str | None,
+    time_column: str | None = None,
+    options: ParseOptions,
+    target_format: ColumnFormat | None = None,
 ) -> LabelledRows:
-    """Keep the rows that have a target, a task and a time. Without a task column, all rows are one task."""
-    spelling = spelling.settled_by(frame)
-    y = read_values(find_column(frame, target), "number", spelling)
+    """Keep the rows that have a target, a task and a time. Without a task column, all rows are one task.
+
+    Args:
+        target_format: How the target was written in training, unless this is the training table.
+    """
+    options = options.settled_by(frame)
+    cells = find_column(frame, target)
+    refuse_summary_rows(frame, options)
+    labels = read_column(cells, "number", options, target_format)
+    y = exact_values(cells, labels)
     lacking = {target: np.isnan(y)}
     tasks, time = task_ids(frame, task_column), np.zeros(len(frame))
     if task_column is not None:
         lacking[task_column] = (tasks == "").to_numpy(bool)
     if time_column is not None:
         cells = find_column(frame, time_column)
-        time = read_values(cells, "number" if infer_kind(cells, spelling) == "number" else "date", spelling)
+        time = read_values(cells, "number" if infer_kind(cells) == "number" else "date", options)
         lacking[time_column] = np.isnan(time)
     kept, left_out = np.ones(len(frame), bool), []
     for name, empty in lacking.items():
@@ -65,27 +85,40 @@ def labelled_rows(
         log.warning("These task ids look alike, and are kept apart: %s.", listing(names[alike]))
     order = np.lexsort([time[kept], task])
     rows = np.flatnonzero(kept)[order]
-    return LabelledRows(frame.iloc[rows], y[rows], task[order], time[rows], names, left_out)
+    unit = np.arange(len(rows)) if task_column is None else task[order]
+    return LabelledRows(frame.iloc[rows], y[rows], task[order], time[rows], names, left_out, unit, labels.format)
 
 
-def infer_kind(cells: pd.Series, spelling: Spelling) -> Literal["number", "date", "category"]:
-    """What at least half of the filled cells hold, so that a typing error is reported and makes no category."""
-    filled = cells[~is_missing(cells)]
-    sample = filled.iloc[:: len(filled) // 1000 + 1]
-    either = Spelling(spelling.decimal or "point", "day_first")  # a doubt is raised later, on the whole column
-    if 2 * (~np.isnan(parse_numbers(sample, either))).sum() >= len(sample):
-        return "number"
-    return "date" if 2 * np.isfinite(parse_dates(sample, either)).sum() >= len(sample) else "category"
+def with_copies_found(rows: LabelledRows, inputs: np.ndarray, *, tasks: bool) -> LabelledRows:
+    """The rows with each `unit` widened to its copies, and without the copies that abound within tasks.
+
+    Args:
+        inputs: The rows' `input_labels`.
+        tasks: Whether a unit is a task, or else a row.
+    """
+    if not tasks:
+        return replace(rows, unit=copy_labels(inputs, rows.y))
+    if (surplus := surplus_copies(rows.task, inputs, rows.y)).any():
+        first = locate(rows.frame.iloc[:, 0], surplus).rpartition(", column")[0]
+        note = f"Rows left out as copies of another row of their task: {surplus.sum():,} (the first: {first})."
+        kept = {name: getattr(rows, name)[~surplus] for name in ("frame", "y", "task", "time")}
+        rows, inputs = replace(rows, **kept, left_out=[*rows.left_out, note]), inputs[~surplus]
+    return replace(rows, unit=task_labels(rows.task, copy_labels(inputs, rows.y))[rows.task])
 
 
 def task_ids(frame: pd.DataFrame, task_column: str | None) -> pd.Series:
-    """Each row's task as text; empty without a task column."""
-    return as_text(pd.Series("", frame.index) if task_column is None else find_column(frame, task_column))
+    """Each row's task as text; empty without a task column. The number 7 is `7` as an integer, a float or `7.0`."""
+    cells = pd.Series("", frame.index) if task_column is None else find_column(frame, task_column)
+    if cells.dtype.kind == "f":
+        exact = 2.0 ** (np.finfo(f"f{cells.dtype.itemsize}").nmant + 1)
+        if (rounded := np.abs(cells.to_numpy(float, na_value=np.nan)) > exact).any():
+            raise InputError(f"{quote_cell(cells, rounded)} has lost digits as a float. Give ids as integers or text.")
+    return as_text(cells).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def loose_ids(ids: pd.Series | pd.Index) -> pd.Series | pd.Index:
-    """Task ids without what spreadsheets and typing change: letter case, leading zeros and a trailing `.0`."""
-    return ids.str.lower().str.replace(r"^0+(\d)", r"\1", regex=True).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    """Task ids without what spreadsheets and typing change: letter case and leading zeros."""
+    return ids.str.lower().str.replace(r"^0+(\d)", r"\1", regex=True)
 
 
 def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np.ndarray:
@@ -97,9 +130,8 @@ def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np
     if by == "time":
         distinct, units = len(np.unique(rows.time)), "different times"
     else:
-        unit = rows.task if by == "task" else np.arange(len(rows.y))
-        scorable = np.flatnonzero(rows.sizes > 1) if by == "task" else unit
-        distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "rows"
+        scorable = np.unique(rows.unit[rows.sizes[rows.task] > 1] if by == "task" else rows.unit)
+        distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "different rows"
     count = max(1, int(held_out * distinct))
     if distinct < 3:
         raise InputError(
@@ -112,9 +144,9 @@ def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np
         first = min(first, distinct - 3)
         return np.searchsorted(times[[first, np.clip(second, first + 1, distinct - 2)]], rows.time)
     scorable = np.random.default_rng(seed).permutation(scorable)
-    split = np.full(unit.max() + 1, TRAIN)
+    split = np.full(rows.unit.max() + 1, TRAIN)
     split[scorable[:count]], split[scorable[count : 2 * count]] = VALIDATION, TEST
-    return split[unit]
+    return split[rows.unit]
 
 
 def target_resolution(y: np.ndarray) -> float | None:

@@ -12,7 +12,8 @@ from pandas.api.types import is_numeric_dtype
 from fsreg.errors import InputError
 from fsreg.files import replacing
 from fsreg.tables import FORMULA_START
-from fsreg.tables.values import NUMBER, TEXT
+from fsreg.tables.cells import TEXT
+from fsreg.tables.numbers import PLAIN
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
@@ -44,7 +45,7 @@ def _defuse(column: pd.Series) -> pd.Series:
     if is_numeric_dtype(column):
         return column
     text = column.astype(TEXT).fillna("")
-    risky = text.str.match(FORMULA_START) & ~text.str.fullmatch(f"(?:{'|'.join(NUMBER.values())})")
+    risky = text.str.match(FORMULA_START) & ~text.str.fullmatch(f"(?:{PLAIN})")
     return text.mask(risky, "'" + text)
 
 
