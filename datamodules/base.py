@@ -164,7 +164,8 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         if self.augmentation is not None:
             points = episodes.support.join(episodes.query)
             points = self.augmentation(points, self.splits.period, generator, tasks=tasks, share=share)
-            episodes = split_points(points, episodes.support.size, episodes.group)
+            changed = split_points(points, episodes.support.size)
+            episodes = replace(episodes, support=changed.support, query=changed.query)
         episodes.seed = generator.initial_seed() + 1
         return episodes
 

@@ -85,6 +85,7 @@ class Episodes:
     Attributes:
         group: Which person, object or day each task comes from, `(tasks,)`. None when tasks are independent.
         index: Each task's position in its evaluation set, `(tasks,)`; -1 marks a filler that is not scored.
+        fold: The member of the model that never trains on each task, `(tasks,)`. None when all members do.
         seed: Seeds a model's own randomness on this batch, so that a resumed run repeats it.
     """
 
@@ -92,6 +93,7 @@ class Episodes:
     query: Points
     group: Tensor | None = None
     index: Tensor | None = None
+    fold: Tensor | None = None
     seed: int = 0
 
     @property
@@ -100,13 +102,8 @@ class Episodes:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply `function` to every tensor."""
-        return replace(
-            self,
-            support=self.support.map(function),
-            query=self.query.map(function),
-            group=None if self.group is None else function(self.group),
-            index=None if self.index is None else function(self.index),
-        )
+        changed = {name: function(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, support=self.support.map(function), query=self.query.map(function), **changed)
 
     def select(self, tasks: slice) -> Self:
         return self.map(lambda part: part[tasks])

@@ -68,7 +68,10 @@ class MixedModel:
 
     def predict(self, episodes: Episodes) -> Gaussian:
         support, query = episodes.support, episodes.query
-        z, query_z = _with_ones(support.x[..., self.random]) * support.present[..., None], _with_ones(query.x[..., self.random])
+        z, query_z = (
+            _with_ones(support.x[..., self.random]) * support.present[..., None],
+            _with_ones(query.x[..., self.random]),
+        )
         gain = _gain(self.covariance, z.mT @ z, self.noise)
         effects = gain @ z.mT @ (support.y - self._level(support.x))[..., None]
         variance = self.noise * (1 + (query_z @ gain * query_z).sum(-1))
