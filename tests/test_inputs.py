@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import fsreg
 from fsreg.datamodules import Table
@@ -49,3 +49,38 @@ def test_a_frame_of_several_tasks_is_not_pooled_into_one(frame):
 def test_a_few_scored_tasks_are_drawn_from_all_the_held_out_ones(frame):
     query = next(Table.from_frame(frame, task_column="cell", test_tasks=15).evaluation_batches("heldout")).query
     assert query.y.max() > 1300
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("grey", [0, 255])
+def test_a_shape_on_a_clear_background_shows(tmp_path, mode, grey):
+    pixels = np.full((8, 8, 4), grey, np.uint8)
+    pixels[:3, :, 3], pixels[3:, :, 3] = 255, 0
+    picture = Image.fromarray(pixels).convert(mode)
+    picture.save(tmp_path / "a.png")
+    for given in (tmp_path / "a.png", picture):
+        assert Images(3, [8, 8]).encode(given)[0, 1, :, 0].tolist() == [grey] * 3 + [128] * 5
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_deep_pictures_keep_their_contrast(tmp_path, name):
+    ramp, encoder = np.arange(256, dtype=np.uint16).reshape(16, 16), Images(1, [16, 16])
+    Image.fromarray(257 * ramp).save(tmp_path / name)
+    np.testing.assert_array_equal(encoder.encode(tmp_path / name)[0, 0], ramp)
+    Image.fromarray(29_000 + 3 * ramp).save(tmp_path / name)
+    encoder.fit_range([tmp_path / name])
+    np.testing.assert_array_equal(encoder.encode(tmp_path / name)[0, 0], ramp)
+    with pytest.raises(fsreg.InputError, match="more than 8 bits"):
+        encoder.encode(ramp[None].astype(np.uint8))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_large_photo_is_shrunk_early_and_stands_upright(tmp_path, name, monkeypatch):
+    photo, exif = Image.radial_gradient("L").crop((0, 0, 200, 150)).resize((2800, 2100)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photo.save(tmp_path / name, exif=exif)
+    encoder, sizes, fit = Images(1, [16, 16]), [], Images._fit
+    expected = encoder.encode(np.rot90(np.asarray(photo), -1)[None])
+    monkeypatch.setattr(Images, "_fit", lambda self, pixels: sizes.append(pixels.numel()) or fit(self, pixels))
+    torch.testing.assert_close(encoder.encode(tmp_path / name), expected, rtol=0, atol=1)
+    assert sizes[0] < 10**6
