@@ -147,7 +147,7 @@ def test_targets_and_masks_follow_the_index():
     model, one = trained_on(cells()), cells()[::10]
     mask, backwards = one["a"] != one["a"].max(), one[::-1]
     expected = model.predict(one[mask], one["y"][mask], one)
-    for support in (backwards, {"a": backwards["a"], "b": one["b"]}):
+    for support in (backwards, {"a": backwards["a"], "b": one["b"]}, backwards.to_dict()):
         torch.testing.assert_close(model.predict(support, one["y"], one, mask=mask).mean, expected.mean)
     torch.testing.assert_close(expected.log_prob(backwards["y"]), expected.log_prob(one["y"].to_numpy()))
     torch.testing.assert_close(model.predict(one[mask], one["y"][mask], one.iloc[2]).mean, expected.mean[2:3])
@@ -210,6 +210,7 @@ def test_a_target_may_be_true_or_false_or_a_duration():
     ("labels", "count"),
     [
         (["Control", "control", "CONTROL", "Lot 1", "lot 1"], 2),
+        (["red", "red.", "blue"], 2),
         (["EU", "eu", "US"], 2),
         (["M"] * 30 + ["m", "F"], 2),
         (["c1ccccc1", "C1CCCCC1", "CCO"], 3),

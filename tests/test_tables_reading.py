@@ -37,6 +37,7 @@ SAVINGS = {
     "title": "Bench 4\n\n" + CLEAN,
     "padded title": "Bench 4,,\nExported,2024-05-01,\n,,\n" + CLEAN,
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "a separator after the header alone": CLEAN.replace("\n", ",\n", 1),
     "row labels": ",cell,day,load\n0,007,2024-01-31,1.5\n1,NA,2024-02-01,-2.25\n2,7,2024-03-02,1200\n",
     "an index saved twice": labelled(",Unnamed: 0,", "{0},{0},"),
     "R with tabs": labelled("", "{0},").replace(",", "\t"),

@@ -45,7 +45,8 @@ class CategoryColumn(Column):
             raise UnusableColumn(f"its {len(counts):,} different texts look like names or notes")
         if text.nunique() > len(counts):
             log.warning("Column %r: letter case is ignored. List it under `categorical` to keep it.", cells.name)
-        return cls(str(cells.name), sorted(counts.index[:MAX_CATEGORIES]), keep_case)
+        levels = set(counts.index[:MAX_CATEGORIES])
+        return cls(str(cells.name), sorted(levels - {f"{level}." for level in levels if level}), keep_case)
 
     @property
     def features(self) -> list[str]:

@@ -20,7 +20,7 @@ def as_text(column: pd.Series) -> pd.Series:
 def text_array(column: pd.Series) -> pa.Array:
     """The cells of `as_text` as an Arrow array, which spares a wide table the overhead of pandas."""
     if holds_text(column):
-        cells = pa.array(column, from_pandas=True)
+        cells = pa.array(column.array, from_pandas=True)
     elif column.dtype.kind in "iufbmM":
         codes, distinct = column.factorize(use_na_sentinel=False)
         whole = column.dtype.kind in "iub"  # with a gap among them, NumPy would make floats of these
@@ -61,7 +61,15 @@ def is_missing(column: pd.Series) -> np.ndarray:
     return column.isna().to_numpy() if column.dtype.kind in "mM" else matches(text_array(column), MISSING)
 
 
+def plain_floats(column: pd.Series) -> np.ndarray | None:
+    """The numbers of a text column in which every cell is one as programs write it. It is the common, quick case."""
+    try:
+        return np.asarray(pa.array(column.array, from_pandas=True).cast(pa.float64())) if holds_text(column) else None
+    except pa.ArrowInvalid:
+        return None
+
+
 def matches(text: pa.Array | pd.Series, pattern: str) -> np.ndarray:
     """Which texts match a regular expression from end to end."""
-    cells = pa.array(text) if isinstance(text, pd.Series) else text
+    cells = pa.array(text.array) if isinstance(text, pd.Series) else text
     return np.array(pc.match_substring_regex(cells, f"^(?:{pattern})$"), dtype=bool)

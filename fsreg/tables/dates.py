@@ -82,6 +82,7 @@ def _orders(text: pd.Series) -> list[DateOrder | None]:
 def _tidied(text: pd.Series) -> pd.Series:
     """With a day for each time and month, and dashes after a leading year."""
     text = text.str.replace(r"^(\d{1,2}:\d\d)", r"1970-01-01 \1", regex=True)
+    text = text.str.replace(r"^(\d\d)/((?:19|20)\d\d)$", r"\2-\1", regex=True)
     return text.str.replace(r"^(\d{4}-\d\d)$", r"\1-01", regex=True).str.replace(_YEAR_FIRST, r"\1-\2-\3", regex=True)
 
 

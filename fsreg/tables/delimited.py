@@ -41,6 +41,8 @@ def read_delimited(file: Path, encoding: str | None, expected: Sequence[str], ce
     if _has_row_labels(header, body, separator, "".join(head[top[position][1] :])):
         log.warning("%s: the rows have one cell more than the header, so the first is taken as a row label.", file)
         header = ["", *header]
+    while len(header) > usual_width(body)[0] > 0 and not header[-1].strip():  # a separator ends the header alone
+        header = header[:-1]
     names = column_names(file, line, header, body)
     report_unread(file, "text above the header", [first for first, _, row in top[:position] if "".join(row).strip()])
 
@@ -104,7 +106,7 @@ def _has_row_labels(header: Sequence[str], body: Rows, separator: str, text: str
         return False
     labels = [row[0].strip() for row in body]
     if separator != "," or text.startswith('"'):
-        return len(set(labels)) == len(labels)
+        return len(set(labels)) == len(labels) and not any(re.fullmatch(r"-?\d*[.,]\d+", label) for label in labels)
     return "." in text and labels == [str(row + 1) for row in range(len(body))]  # else a decimal comma may be the cause
 
 

@@ -5,9 +5,8 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fsreg.tables.cells import holds_text, matches, text_array
+from fsreg.tables.cells import TEXT, matches, text_array
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day_first", "month_first", "year_first"]
@@ -16,7 +15,7 @@ NUMBER: dict[DecimalMark, str] = {
     "point": r"[+-]?((\d+|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)([eE][+-]?\d+)?",
     "comma": r"[+-]?((\d+|[1-9]\d{0,2}([. '’]\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?",
 }
-_SAMPLED_CELLS = 200_000
+_SAMPLED_CELLS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,9 @@ class ParseOptions:
         if self.decimal:
             return self
         sample = frame.iloc[:: frame.size // _SAMPLED_CELLS + 1]
-        texts = [
-            text_array(cells if holds_text(cells) else cells[[isinstance(cell, str) for cell in cells]])
-            for _, cells in sample.items()
-            if holds_text(cells) or cells.dtype.kind == "O"
-        ]
-        text = pa.chunked_array([cells.cast(pa.string()) for cells in texts], pa.string()).combine_chunks()
+        worded = [position for position, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
+        cells = sample.iloc[:, worded].to_numpy(object).ravel()
+        text = text_array(pd.Series([cell for cell in cells if isinstance(cell, str)], dtype=TEXT))
         point, comma = (matches(text, rf"[<>\p{{Sc}} ]*{number}( ?[%\p{{Sc}}]| \pL\S*)?") for number in NUMBER.values())
         shows_point, shows_comma = (point & ~comma).any(), (comma & ~point).any()
         if shows_point == shows_comma:

@@ -36,11 +36,12 @@ def as_frame(table: Any, names: Iterable[str | None] = ()) -> pd.DataFrame:
 def row_labels(values: Any) -> pd.Index | None:
     """The index that the user gave these rows, if any."""
     parts = values.values() if isinstance(values, Mapping) else [values]
-    return next((part.index for part in parts if isinstance(part, pd.Series | pd.DataFrame)), None)
+    return next((part.index for part in map(_indexed, parts) if isinstance(part, pd.Series | pd.DataFrame)), None)
 
 
 def aligned(values: Any, index: pd.Index | None, what: str) -> Any:
     """A series or data frame in the order of `index`. Values with no index of their own go by position."""
+    values = _indexed(values)
     if index is None or not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(index):
         return values
     if len(values) == len(index) and index.is_unique and values.index.is_unique and index.isin(values.index).all():
@@ -51,8 +52,15 @@ def aligned(values: Any, index: pd.Index | None, what: str) -> Any:
     )
 
 
+def _indexed(cells: Any) -> Any:
+    """A dict of cells, as `DataFrame.to_dict` makes them, is indexed by its keys."""
+    return pd.Series(cells) if isinstance(cells, Mapping) else cells
+
+
 def _convert(table: Any, wanted: set[str]) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
+        if table.columns.nlevels > 1:
+            return table.set_axis([" ".join(map(str, name)).strip() for name in table.columns], axis=1)
         return table
     if isinstance(table, pd.Series):
         is_row = table.index.dtype.kind not in "iufM" and wanted & set(map(name_key, table.index))

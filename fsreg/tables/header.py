@@ -48,7 +48,9 @@ def find_header(place: object, rows: Rows, expected: Sequence[str]) -> int:
     def words(position: int) -> int:
         return sum(bool(cell.strip()) for cell in rows[position]) - count_numbers(rows[position])
 
-    named = {position: count_names(row, expected) for position, row in enumerate(rows[: first + 30])}
+    named = {
+        position: count_names(row, expected) for position, row in enumerate(rows[: first + max(30, 10_000 // width)])
+    }
     if found := [position for position in named if named[position] and count_numbers(rows[position]) <= numbers]:
         return max(found, key=lambda position: (named[position], words(position)))
     # If the first full row has numbers, the header above it left a column without a name.

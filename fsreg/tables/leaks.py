@@ -51,9 +51,11 @@ def copy_labels(inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     Where inputs and targets both take few values, rows agree by chance, and none is a copy.
     """
+    if inputs.max(initial=-1) + 1 == len(inputs):
+        return inputs
     targets, distinct = pd.factorize(y)
     labels, rows = pd.factorize(inputs * len(distinct) + targets)
-    by_chance = 2 * len(np.unique(inputs)) <= len(rows) and 2 * len(distinct) <= len(rows)
+    by_chance = 2 * len(pd.unique(inputs)) <= len(rows) and 2 * len(distinct) <= len(rows)
     return np.arange(len(y)) if by_chance else labels
 
 

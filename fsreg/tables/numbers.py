@@ -1,7 +1,6 @@
 """Cells to numbers: with either decimal mark, a unit, a currency or a detection limit, durations and truth values."""
 
 import re
-from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsreg.errors import InputError
-from fsreg.tables.cells import MISSING, TEXT, holds_text, matches, text_array
+from fsreg.tables.cells import MISSING, TEXT, holds_text, is_missing, matches, plain_floats, text_array
 from fsreg.tables.formats import NUMBER, ColumnFormat, DecimalMark, ParseOptions, Values
 from fsreg.tables.names import quote_cell
 
@@ -22,8 +21,8 @@ _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|D
 _UNIT = r"""["']|/?(?:(?:m|ft|in|s)[23]|[\pL%‰°\p{Sc}])(?:(?:m|ft|in|s)[23]|[\pL%°\p{Sc}/·*.]|\^-?\d|-[123])*"""
 _AMOUNT = (
     rf"^(?P<limit>[<>≤≥]?)=? ?(?P<open>\(?)(?P<sign>[+-]?) ?(?P<currency>{_CURRENCY})? ?"
-    rf"(?P<number>[+-]?(?:[\d.,][\d.,'’ ]*)?\d(?:[eE][+-]?\d+)?)(?P<minus>-?) ?"
-    rf"(?P<unit>(?:{_UNIT})(?:[ /](?:{_UNIT}))?)?(?P<close>\)?)$"
+    rf"(?P<number>[+-]?(?:[\d.,][\d.,'’ ]*)?\d(?:[eE][+-]?\d+)?)(?P<minus>-?)"
+    rf"(?P<unit> ?(?:{_UNIT})| [\pL°%(].{{0,24}}?)?(?P<close>\)?)$"
 )
 _SECONDS = {
     name: seconds
@@ -46,19 +45,20 @@ def parse_numbers(column: pd.Series, options: ParseOptions, trained: ColumnForma
     """Each cell's number, NaN where there is none. A column has one decimal mark and one unit."""
     known = trained.decimal if trained else None
     mark = options.decimal or options.shown_decimal or known
-    censoring, units = np.zeros(len(column), np.int8), pd.Categorical([""]).repeat(len(column))
+    censoring, units = np.zeros(len(column), np.int8), np.array([""])
     if column.dtype.kind in "iufb":
         values = column.to_numpy(float, na_value=np.nan)
     elif column.dtype.kind == "m":
         values = pa.array(column).to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
-        units = units.rename_categories([DURATION])
+        units = np.array([DURATION])
     elif (plain := _plain_numbers(column, mark, known)) is not None:
         values, mark = plain, "point" if (np.modf(plain)[0] != 0)[np.isfinite(plain)].any() else mark
     else:
         parts = split_amounts(column)
-        mark = options.decimal or _decimal_mark(column, parts["number"], options.shown_decimal, known)
+        by_currency: DecimalMark | None = "point" if parts["unit"].isin(["$", "£", "¥"]).any() else None
+        mark = options.decimal or _decimal_mark(column, parts["number"], options.shown_decimal, known or by_currency)
         values = parts["value"].fillna(_to_floats(parts["number"], mark or "point") * parts["sign"]).to_numpy()
-        censoring, units = parts["censoring"].to_numpy(np.int8), pd.Categorical(parts["unit"])
+        censoring, units = parts["censoring"].to_numpy(np.int8), parts["unit"].to_numpy(object)
     values, unit = _in_one_unit(column, values, units, trained)
     return Values(values, censoring, ColumnFormat(mark, unit))
 
@@ -73,10 +73,13 @@ def split_amounts(column: pd.Series) -> pd.DataFrame:
     found = pc.extract_regex(text.take(worded), _AMOUNT)
     amounts, found = worded[np.array(found.is_valid(), bool)], found.drop_null()
     part = {field.name: np.array(found.field(field.name), object) for field in found.type}
-    number[amounts] = np.where((part["open"] == "") == (part["close"] == ""), part["number"], "")
+    part["unit"] += np.where(part["open"] == "", part["close"], "")  # as in W/(m·K)
+    number[amounts] = np.where((part["open"] == "") | (part["close"] != ""), part["number"], "")
     sign[amounts] = np.where((part["open"] + part["sign"] + part["minus"] != "") & (part["sign"] != "+"), -1, 1)
     censoring[amounts] = 1 * np.isin(part["limit"], [">", "≥"]) - np.isin(part["limit"], ["<", "≤"])
-    unit[amounts] = [re.sub(r"(?<=^[a-z]{2})([a-z]*)s$", r"\1", name) for name in part["currency"] + part["unit"]]
+    unit[amounts] = [
+        re.sub(r"(?<=^[a-z]{2})([a-z]*)s$", r"\1", name.strip()) for name in part["currency"] + part["unit"]
+    ]
 
     durations = np.flatnonzero(matches(text, _DURATIONS))
     values[durations], unit[durations] = [_seconds(cell) for cell in text.take(durations).to_pylist()], DURATION
@@ -95,9 +98,8 @@ def split_amounts(column: pd.Series) -> pd.DataFrame:
 def _plain_numbers(column: pd.Series, mark: DecimalMark | None, known: DecimalMark | None) -> np.ndarray | None:
     """Numbers as programs write them, if a point is surely decimal. This is ten times faster than matching patterns."""
     if holds_text(column) and "comma" not in (mark, known) and (mark or column.attrs.get("separator") != ";"):
-        text = text_array(column)
-        with suppress(pa.ArrowInvalid):
-            return np.asarray(pc.if_else(matches(text, MISSING), None, text).cast(pa.float64()))
+        values = plain_floats(column)
+        return plain_floats(column.mask(is_missing(column))) if values is None else values
     return None
 
 
@@ -143,18 +145,24 @@ def _seconds(duration: str) -> float:
 
 
 def _in_one_unit(
-    column: pd.Series, values: np.ndarray, units: pd.Categorical, trained: ColumnFormat | None
+    column: pd.Series, values: np.ndarray, units: np.ndarray, trained: ColumnFormat | None
 ) -> tuple[np.ndarray, str]:
-    """The values in the unit of training, or else in their own. Only units of time are converted."""
+    """The values in the unit of training, or else in their own. Only units of time are converted.
+
+    Args:
+        units: Each cell's, or one for all.
+    """
+    codes, names = pd.factorize(units)
+    codes = np.broadcast_to(codes, values.shape)
     counted = np.isfinite(values) & ((values != 0) | (units != ""))  # zero needs no unit
-    counts = np.bincount(units.codes[counted], minlength=len(units.categories))
-    used = [units.categories[code] for code in np.argsort(-counts, kind="stable") if counts[code]]
+    counts = np.bincount(codes[counted], minlength=len(names))
+    used = [str(names[code]) for code in np.argsort(-counts, kind="stable") if counts[code]]
     unit = trained.unit if trained else used[0] if used else ""
     if not trained and len(used) > 1 and set(used) <= set(_SECONDS):
         unit = DURATION
     if unit in _SECONDS and unit != "m" and set(used) <= set(_SECONDS):  # on its own, `m` is a metre
-        factors = np.array([_SECONDS.get(name, 1.0) / _SECONDS[unit] for name in units.categories])
-        return values * factors[units.codes], unit
+        factors = np.array([_SECONDS.get(name, 1.0) / _SECONDS[unit] for name in names])
+        return values * factors[codes], unit
     if used == [""] and unit == "%" and np.nanmax(np.abs(values)) <= 2:
         raise InputError(f"{quote_cell(column, counted)} could be a fraction or a percentage. Write it with a % sign.")
     if used in ([], [unit]) or (used == [""] and unit != DURATION):

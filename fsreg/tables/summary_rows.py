@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from fsreg.errors import InputError
-from fsreg.tables.cells import matches, text_array
+from fsreg.tables.cells import matches, plain_floats, text_array
 from fsreg.tables.formats import ParseOptions
 from fsreg.tables.names import locate, quote_cell
 from fsreg.tables.numbers import parse_numbers
@@ -25,7 +25,9 @@ def refuse_summary_rows(frame: pd.DataFrame, options: ParseOptions) -> None:
     if len(frame) < 3:
         return
     for position, (_, cells) in enumerate(frame.items()):
-        if cells.dtype.kind in "iufbmM" or not (labelled := matches(text := text_array(cells), _LABEL)).any():
+        if cells.dtype.kind in "iufbmM" or plain_floats(cells) is not None:
+            continue
+        if not (labelled := matches(text := text_array(cells), _LABEL)).any():
             continue
         labels = text.filter(labelled)
         # Excel calls the subtotal of the group `A0` "A0 Total".

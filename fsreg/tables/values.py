@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fsreg.errors import InputError
-from fsreg.tables.cells import is_missing, matches, text_array
+from fsreg.tables.cells import is_missing, matches, plain_floats, text_array
 from fsreg.tables.dates import are_dates, parse_dates
 from fsreg.tables.formats import ColumnFormat, ParseOptions, Values
 from fsreg.tables.names import quote_cell
@@ -16,14 +16,18 @@ FEW_TEXTS = 20
 """A column with no more different texts than this may well hold categories, whatever they look like."""
 
 _MOST_UNITS = 8  # with more endings than this, texts that start with a number are names or addresses
-_MEASURE = r".*\d ?([pnμumcdkM]?([gmlLs]|mol|Hz|Pa|V|W)|[pnμum]M|[kMGT]B|lbs?|oz|ft|in|%|°.)|.*\d \pL.*|.*\p{Sc}.*"
-_ROUGH_NUMBER = r"[~≈] ?-?[\d.,]+.*|-?[\d.,]+ ?(±|\+/-|[x×*] ?10\^|\^|' ?\d|ft \d|\(\d).*"
+_MEASURE = r".*\d ?([pnμumcdkM]?([gmlLs]|mol|Hz|Pa|V|W)|[pnμum]M|[kMGT]B|lbs?|oz|ft|in|%|°.)(/.*)?|.*\p{Sc}.*"
+_ROUGH_NUMBER = (
+    r"[~≈] ?-?[\d.,]+.*|-?[\d.,]+ ?(±|\+/-|[x×*] ?10\^|\^|' ?\d|\(\d).*|(\d+ ?[a-z]{1,6} ){1,2}\d+ ?[a-z]{1,6}"
+)
 
 
 def infer_kind(cells: pd.Series) -> Literal["number", "date", "category"]:
     """What at least half of the filled cells hold, so that a typing error is reported and makes no category."""
     if cells.dtype.kind in "iufbmM":
         return "date" if cells.dtype.kind == "M" else "number"
+    if plain_floats(cells) is not None:
+        return "number"
     filled = np.flatnonzero(~is_missing(cells))
     sample = cells.iloc[filled[:: len(filled) // 1000 + 1]]
     text = text_array(sample)
@@ -32,18 +36,16 @@ def infer_kind(cells: pd.Series) -> Literal["number", "date", "category"]:
     parts = split_amounts(sample)
     if 2 * (are_dates(sample) & (parts["unit"] != DURATION)).sum() >= len(sample):
         return "date"
-    numeric = ((parts["number"] != "") | parts["value"].notna()).to_numpy(bool) | matches(text, _ROUGH_NUMBER)
-    units = parts["unit"][numeric].nunique()
+    amounts, rough = ((parts["number"] != "") | parts["value"].notna()).to_numpy(bool), matches(text, _ROUGH_NUMBER)
+    units, texts = parts["unit"][amounts & ~rough].nunique(), len(text.unique())
     if units > _MOST_UNITS:
         return "category"
-    if numeric.all() and (units == 1 or (matches(text, _MEASURE) | (parts["unit"] == DURATION)).mean() > 0.5):
+    # Of mixed endings, those of `10A` and `10B`, or of `1 Poor` and `2 Fair`, are no units.
+    measures = matches(text, _MEASURE) | (parts["unit"] == DURATION) | (matches(text, r".*\d \pL.*") & (texts > units))
+    if amounts.mean() > 0.9 and (units == 1 or measures.mean() > 0.5):
         return "number"
-    numbers, texts = len(text.filter(numeric).unique()), len(text.unique())
-    return (
-        "number"
-        if numbers > FEW_TEXTS / 2 and 2 * numbers > texts and (units == 1 or texts > FEW_TEXTS)
-        else "category"
-    )
+    numbers = len(text.filter(amounts | rough).unique())
+    return "number" if 2 * numbers > max(FEW_TEXTS, texts) and (units == 1 or texts > FEW_TEXTS) else "category"
 
 
 def read_column(
