@@ -1,17 +1,20 @@
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 
 from fsreg.models.base import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class FigureCallback(Callback):
     """Draws on test tasks after testing, and on validation tasks now and then during a long run.
-
-    Each figure is a PNG in the run's `figures/`, and goes to any logger that takes images.
 
     Args:
         every_seconds: The least time between drawings in training.
@@ -28,19 +31,28 @@ class FigureCallback(Callback):
         self._publish(trainer, pl_module, next(iter(pl_module.data.splits.test)))
 
     def _publish(self, trainer: Trainer, model: Model, split: str) -> None:
-        if not trainer.is_global_zero:
-            return
-        import matplotlib
+        def drawn() -> Iterator[tuple[str, "Figure"]]:
+            from fsreg.evaluation.figures import figures
 
-        from fsreg.evaluation.drawing import PLAIN_TEXT, save
-        from fsreg.evaluation.figures import figures
+            episodes = next(model.data.evaluation_batches(split)).to(model.device)
+            return figures(model, episodes, model.scores, model.data.splits.table)
 
-        episodes = next(model.data.evaluation_batches(split)).to(model.device)
-        with torch.no_grad(), matplotlib.rc_context(PLAIN_TEXT):
-            for name, figure in figures(model, episodes, model.scores):
-                path = Path(trainer.default_root_dir, "figures", f"{name}.png")
-                save(figure, path)
-                for logger in trainer.loggers:
-                    if hasattr(logger, "log_image"):
-                        logger.log_image(f"figures/{name}", [str(path)], step=model.trained_steps)
-        self.drawn_at = time.monotonic()
+        if trainer.is_global_zero:
+            publish_figures(drawn, Path(trainer.default_root_dir), trainer.loggers, model.trained_steps)
+            self.drawn_at = time.monotonic()
+
+
+def publish_figures(
+    draw: Callable[[], Iterator[tuple[str, "Figure"]]], folder: Path, loggers: list[Logger], step: int
+) -> None:
+    """Save each named figure as a PNG in the run's `figures/`, and send it to any logger that takes images."""
+    import matplotlib
+
+    from fsreg.evaluation.drawing import STYLE, save
+
+    with torch.no_grad(), matplotlib.rc_context(STYLE):
+        for name, figure in draw():
+            save(figure, path := folder / "figures" / f"{name}.png")
+            for logger in loggers:
+                if hasattr(logger, "log_image"):
+                    logger.log_image(f"figures/{name}", [str(path)], step=step)

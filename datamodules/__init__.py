@@ -5,6 +5,7 @@ from fsreg.lazy import lazy_exports
 __getattr__, __all__ = lazy_exports(
     __name__,
     {
+        "arrays": "Arrays",
         "base": "EpisodicData",
         "gebco": "GEBCO GEBCOTiles",
         "images": "ImageTable",
@@ -14,7 +15,7 @@ __getattr__, __all__ = lazy_exports(
         "series": "EEG Nasdaq",
         "sines": "BimodalSines MixedSines Sines",
         "synthetic": "Synthetic",
-        "table": "Arrays Table",
+        "table": "Table",
         "uci": "UCI",
     },
 )

@@ -17,7 +17,9 @@ from fsreg.datamodules.augmentation import Augmentation
 from fsreg.datamodules.samplers import Sampler, split_points
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
+from fsreg.evaluation.table_rows import TableRows
 from fsreg.inputs import Encoder
+from fsreg.inputs.ranges import fit_ranges
 from fsreg.inputs.schema import Schema
 
 _NUMBERS_IN_A_BATCH = 2**22  # of an evaluation. It decides which episodes are drawn, so it is the same on every device
@@ -30,6 +32,8 @@ class EvaluationSet:
     Attributes:
         unit: Scores are reported in multiples of this. The model never sees it.
         standardized: Whether to add the scores that papers on single tasks report.
+        criterion: In validation, the score that chooses the checkpoint, if the model has it.
+        meaning: What its scores measure, in words.
     """
 
     sampler: Sampler
@@ -38,6 +42,8 @@ class EvaluationSet:
     query: int
     unit: float = 1.0
     standardized: bool = False
+    criterion: str = "nll"
+    meaning: str = ""
 
     def __post_init__(self) -> None:
         if min(self.support, self.query) < 0:
@@ -55,6 +61,8 @@ class Splits:
         resolution: The step of a discrete target, which is dequantised by uniform noise this wide.
         period: After this much a circular target repeats.
         known: In single-task regression, the rows that the trained model stays conditioned on.
+        bounds: The lowest and highest target, where the user states them.
+        table: The rows of a user's table.
     """
 
     train: Sampler
@@ -68,6 +76,8 @@ class Splits:
     resolution: float | None = None
     period: float | None = None
     known: Points | None = None
+    bounds: tuple[float, float] | None = None
+    table: TableRows | None = None
 
 
 class EpisodicData(Recorded, LightningDataModule, ABC):
@@ -129,6 +139,18 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
     def hold_out_for(self, members: int) -> None:
         """Learn, before the data is read, how many members the model has."""
 
+    def test_as_new_tasks(self, schema: Schema) -> None:
+        """Make all tasks the test set of the model of `schema`, and refuse any that it was trained on."""
+        raise InputError(
+            "these are not the rows or the split that the checkpoint was trained on, so what is held out now may "
+            "have been trained on. Restore the data and its seed, or use `predict` on new data"
+        )
+
+    def forget(self) -> None:
+        """Drop what was read, after a change of settings."""
+        for derived in ("splits", "schema"):
+            vars(self).pop(derived, None)
+
     def folds(self) -> list["EpisodicData"]:
         """The data modules to train on, one run each."""
         return [self]
@@ -142,10 +164,16 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         splits = self.splits
         details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
         details |= {"step": splits.resolution, "single_task": splits.known is not None}
-        schema = Schema.fit(splits.encoder, *splits.train.points(), **details)
+        x, y = splits.train.points()
+        schema = Schema.fit(splits.encoder, x, y, bounds=splits.bounds, **details)
+        schema.ranges, schema.trained_tasks = fit_ranges(splits.encoder, x, y), self.trained_tasks()
         if self.augmentation is not None and len(schema.shape) == 1:
             raise InputError("data.augmentation changes images, and this data has none")
         return schema
+
+    def trained_tasks(self) -> Tensor | None:
+        """Hashes by which a later test can tell the tasks that were trained on."""
+        return None
 
     def sample(self) -> Points:
         """Training points for a model's starting values."""
@@ -156,8 +184,8 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
 
     def training_batch(self, step: int, rank: int = 0, ranks: int = 1) -> Episodes:
         generator, tasks = seeded(self.training_seed, "train", step), self.tasks_per_step
-        episodes = self._dequantize(self.splits.train.draw(tasks, self.support, self.query, generator), generator)
-        if self.min_support is not None:
+        episodes = self._complete(self.splits.train.draw(tasks, self.support, self.query, generator), generator)
+        if self.min_support is not None and not self.splits.train.varies_support:
             episodes = replace(episodes, support=self._thin(episodes.support, self.min_support, generator))
         share = slice(rank * tasks // ranks, (rank + 1) * tasks // ranks)
         episodes = episodes.select(share) if ranks > 1 else episodes
@@ -176,7 +204,10 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         mask = (torch.arange(support.size) < kept).to(support.y.device, non_blocking=True)
         return replace(support, mask=mask & support.present)
 
-    def _dequantize(self, episodes: Episodes, generator: Generator) -> Episodes:
+    def _complete(self, episodes: Episodes, generator: Generator) -> Episodes:
+        """Add each task's fold, and the noise that dequantises a discrete target."""
+        if (table := self.splits.table) is not None and table.folds is not None:
+            episodes.fold = table.folds[episodes.group].to(episodes.query.y.device, non_blocking=True)
         if (resolution := self.splits.resolution) is not None:
             for points in (episodes.support, episodes.query):
                 noise = torch.rand(points.y.shape, generator=generator, dtype=torch.float64) - 0.5
@@ -186,12 +217,16 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
     def evaluation_batches(self, name: str, rank: int = 0, ranks: int = 1) -> Iterator[Episodes]:
         """The episodes of `validation` or of a test set. They are the same however many ranks share them."""
         chosen = self.splits.validation if name == "validation" else self.splits.test[name]
+        return self.batches(chosen, name, rank, ranks)
+
+    def batches(self, chosen: EvaluationSet, name: str, rank: int = 0, ranks: int = 1) -> Iterator[Episodes]:
+        """The episodes of any evaluation set. They depend on its `name` and the data's seed."""
         points = chosen.support + chosen.query
         at_once = max(1, _NUMBERS_IN_A_BATCH // (points * max(points, math.prod(self.schema.shape))))
         for first in range(0, chosen.tasks, at_once):
             generator, tasks = seeded(self.seed, name, first), min(at_once, chosen.tasks - first)
             episodes = chosen.sampler.draw(tasks, chosen.support, chosen.query, generator, first)
-            episodes = replace(self._dequantize(episodes, generator), index=torch.arange(first, first + tasks))
+            episodes = replace(self._complete(episodes, generator), index=torch.arange(first, first + tasks))
             # Ranks must take equally many batches, so one with no task left repeats a task that is not scored.
             filler = replace(episodes.select(slice(1)), index=torch.tensor([-1]))
             yield episodes.select(slice(rank, None, ranks)) if rank < tasks else filler

@@ -1,5 +1,6 @@
 """The few ways to cut episodes: from groups of rows, from windows of a series, or from one fixed split."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
@@ -15,6 +16,9 @@ _LARGEST_SHUFFLE = 4096
 
 class Sampler(ABC):
     """A source of tasks. Its draws depend on nothing but their arguments."""
+
+    varies_support = False
+    """Whether it chooses the sizes of training supports itself."""
 
     @abstractmethod
     def draw(self, tasks: int, support: int, query: int, generator: Generator, first: int | None = None) -> Episodes:
@@ -48,11 +52,12 @@ class Groups(Sampler):
         x: Inputs `(rows, ...)`, with each group's rows together.
         y: Targets `(rows,)`.
         sizes: Rows in each group.
-        ordered: Whether the support comes before the query in the rows' order, for forecasting.
+        ids: The number by which episodes name each group. By default, its position.
     """
 
-    def __init__(self, x: Tensor, y: Tensor, sizes: Tensor | Sequence[int], *, ordered: bool = False) -> None:
-        self.x, self.y, self.sizes, self.ordered = x, y, torch.as_tensor(sizes), ordered
+    def __init__(self, x: Tensor, y: Tensor, sizes: Tensor | Sequence[int], *, ids: Tensor | None = None) -> None:
+        self.x, self.y, self.sizes = x, y, torch.as_tensor(sizes)
+        self.ids = torch.arange(len(self.sizes)) if ids is None else ids
         self.starts = self.sizes.cumsum(0) - self.sizes
         self.smallest, self.largest = int(self.sizes.min()), int(self.sizes.max())
 
@@ -64,10 +69,21 @@ class Groups(Sampler):
         return cls(x[present], y[present], sizes[sizes > 0])
 
     def shuffled(self, generator: Generator) -> Self:
-        """Put the groups in a random order, so that an evaluation of the first few is a fair sample."""
+        """The groups in a random order, so that an evaluation of the first few is a fair sample."""
         order = torch.randperm(len(self), generator=generator)
-        self.sizes, self.starts = self.sizes[order], self.starts[order]
-        return self
+        return self.select(order)
+
+    def select(self, groups: Tensor) -> Self:
+        """A sampler of some of the groups, which shares their rows."""
+        selected = copy.copy(self)
+        selected.sizes, selected.starts, selected.ids = self.sizes[groups], self.starts[groups], self.ids[groups]
+        return selected
+
+    def pick(self, tasks: int, generator: Generator, first: int | None) -> Tensor:
+        """The positions of some groups: random ones in training, and each in turn in an evaluation."""
+        if first is None:
+            return torch.randint(len(self), (tasks,), generator=generator)
+        return torch.arange(first, first + tasks) % len(self)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -81,24 +97,21 @@ class Groups(Sampler):
         return self
 
     def draw(self, tasks: int, support: int, query: int, generator: Generator, first: int | None = None) -> Episodes:
-        if first is None:
-            group = torch.randint(len(self), (tasks,), generator=generator)
-        else:
-            group = torch.arange(first, first + tasks) % len(self)
+        group = self.pick(tasks, generator, first)
         sizes = self.sizes[group, None]
         support = min(support, self.largest - min(query, -(-self.largest // 4)))
         query = min(query, self.largest - support if self.smallest == self.largest else self.largest)
         count = min(support + query, self.largest)
         rows = self.starts[group, None] + self.choose(sizes, count, generator)
         if self.smallest >= support + query:
-            return split_points(Points.gather(self.x, self.y, rows), support, group)
+            return split_points(Points.gather(self.x, self.y, rows), support, self.ids[group])
         in_support = (sizes - (-(-sizes // 4)).clamp(max=query)).clamp(max=support)
         support_slots, query_slots = torch.arange(support).expand(tasks, -1), in_support + torch.arange(query)
         support_mask, query_mask = support_slots < in_support, query_slots < sizes
         return Episodes(
             Points.gather(self.x, self.y, rows.gather(1, support_slots * support_mask), support_mask),
             Points.gather(self.x, self.y, rows.gather(1, query_slots * query_mask), query_mask),
-            group,
+            self.ids[group],
         )
 
     def choose(self, sizes: Tensor, count: int, generator: Generator) -> Tensor:
@@ -106,13 +119,10 @@ class Groups(Sampler):
         slots = torch.arange(count)
         if self.largest <= _LARGEST_SHUFFLE:
             keys = torch.rand(len(sizes), self.largest, generator=generator) + (torch.arange(self.largest) >= sizes)
-            chosen = keys.topk(count, largest=False).indices
-            return chosen.sort().values if self.ordered else chosen
+            return keys.topk(count, largest=False).indices
         # Sorted draws with repeats, pushed apart: the cost does not grow with the size of the group.
         uniform = torch.rand(len(sizes), count, generator=generator, dtype=torch.float64)
         chosen = (uniform * (sizes - count + 1).clamp(min=0)).long().sort().values + slots
-        if self.ordered:
-            return chosen
         return chosen.gather(1, (torch.rand(chosen.shape, generator=generator) + (slots >= sizes)).argsort())
 
 

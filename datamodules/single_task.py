@@ -35,10 +35,10 @@ class Rows:
         return Groups(self.x[index], self.y[index], [len(index)])
 
     def splits(
-        self, train: Sampler, validation: EvaluationSet, test: EvaluationSet, known: Points | None = None
+        self, train: Sampler, validation: EvaluationSet, test: dict[str, EvaluationSet], known: Points | None = None
     ) -> Splits:
         details = {name: value for name, value in vars(self).items() if name not in ("x", "y")}
-        return Splits(train, validation, {"heldout": test}, known=known, **details)
+        return Splits(train, validation, test, known=known, **details)
 
     def single_task(self, train: Tensor, validation: Tensor, test: Tensor) -> Splits:
         """Single-task regression on these row numbers: one episode, whose support is the training fold."""
@@ -48,7 +48,7 @@ class Rows:
             EvaluationSet(
                 Fixed(self.take(train), self.take(validation)), 1, len(train), len(validation), standardized=True
             ),
-            EvaluationSet(Fixed(known, self.take(test)), 1, known.size, len(test), standardized=True),
+            {"heldout": EvaluationSet(Fixed(known, self.take(test)), 1, known.size, len(test), standardized=True)},
             known,
         )
 
@@ -102,8 +102,7 @@ class SingleTaskData(EpisodicData):
         for fold in range(self.fold_count):
             child = copy.copy(self)
             vars(child).update(rows=self.rows, fold=fold)
-            for derived in ("splits", "schema"):
-                vars(child).pop(derived, None)
+            child.forget()
             children.append(child)
         return children
 

@@ -1,7 +1,9 @@
 """Users' own data: a table of many small tasks, or of one regression problem."""
 
 import logging
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,29 +13,26 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
-from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits, seeded
-from fsreg.datamodules.forecasts import Forecasts
-from fsreg.datamodules.samplers import Groups
+from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits
+from fsreg.datamodules.samplers import Sampler
 from fsreg.datamodules.single_task import Rows
 from fsreg.datamodules.sources.files import fingerprint
+from fsreg.datamodules.table_splits import TEST, TRAIN, VALIDATION, Episodic, split_rows, task_folds
+from fsreg.datamodules.task_hashes import refuse_trained_tasks, task_hashes
 from fsreg.errors import InputError
-from fsreg.inputs import Encoder, Vectors, as_finite_tensor
-from fsreg.inputs.base import is_labelled
-from fsreg.inputs.labels import in_order_of, index_of
+from fsreg.evaluation.table_rows import TableRows
+from fsreg.inputs import Encoder
+from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
 from fsreg.tables.formats import DateOrder, DecimalMark, ParseOptions
 from fsreg.tables.frames import as_frame
-from fsreg.tables.leaks import ROW_NUMBER, input_labels, is_row_number
-from fsreg.tables.names import find_column, listing, matching_columns, name_key, source
+from fsreg.tables.leaks import input_labels
+from fsreg.tables.names import find_column, listing, matching_columns, name_key, quote_cell, source
 from fsreg.tables.numbers import DURATION
 from fsreg.tables.reading import read_table
 from fsreg.tables.rows import (
-    TEST,
-    TRAIN,
-    VALIDATION,
     LabelledRows,
     labelled_rows,
-    split_rows,
     target_resolution,
     with_copies_found,
 )
@@ -41,6 +40,7 @@ from fsreg.tables.rows import (
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 10**9
+_CROSS_FITTED_EPISODES = {"tasks_per_step": 16, "support": 12, "query": 12, "min_support": 0}
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
 _SINGLE_TASK_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
 
@@ -54,7 +54,10 @@ class Table(EpisodicData):
         task_column: Says which task a row belongs to. Without one, a file is a single regression problem.
         time_column: Dates or numbers that order each task, for forecasting: the support comes before the query.
         split: Hold out whole tasks, or the latest times. By default `time` if there is a time column.
-        held_out: The part that goes to validation, and the part that goes to the test.
+        held_out: The part that goes to validation, and the part that goes to the test. It has no use where a model
+            of several members trains on tasks: then every task trains, and each member holds out its own.
+        bounds: The lowest and highest possible target, such as `[0, 100]`, with `null` for none. By default they
+            follow from the training rows.
         categorical: Columns of categories, even if they look like numbers. Their letter case counts.
         numeric: Columns that are inputs as numbers, even if they seem to number the rows.
         ignore: Columns that are not inputs.
@@ -63,13 +66,16 @@ class Table(EpisodicData):
         sheet: The sheet of a workbook. By default, the visible one that has the target.
         encoding: The encoding of a text file, such as `cp1252`. By default, UTF-8.
         tasks_per_step: Tasks in a training step, over all devices. By default 16, or 1 in single-task regression.
-        support: The most support rows in a training episode. By default 32, or 300 in single-task regression.
-        query: Query rows in a training episode. By default 16, or 100 in single-task regression.
+        support: The most support rows in a training episode. By default 12 where members hold out tasks, 300 in
+            single-task regression, and otherwise 32.
+        query: Query rows in a training episode. By default 12, 100 and 16 in those cases.
         min_support: The fewest support rows in a training episode. By default none, so that the prior is trained too.
         test_support: Support rows when scoring. By default 10, or half of a typical task if that is fewer.
     """
 
     has_random_split = True
+    members = 1
+    is_new = False
 
     def __init__(
         self,
@@ -80,6 +86,7 @@ class Table(EpisodicData):
         time_column: str | None = None,
         split: Literal["task", "time"] | None = None,
         held_out: float = 0.15,
+        bounds: tuple[float | None, float | None] | None = None,
         categorical: Sequence[str] | str = (),
         numeric: Sequence[str] | str = (),
         ignore: Sequence[str] | str = (),
@@ -100,10 +107,13 @@ class Table(EpisodicData):
         if task_column is None and self.path is not None and self.path.is_dir():
             task_column = "task"
         single_task = task_column is None and time_column is None
-        given = {"tasks_per_step": tasks_per_step, "support": support, "query": query, "min_support": min_support}
-        usual = _SINGLE_TASK_EPISODES if single_task else _TASK_EPISODES
-        kwargs |= {name: usual[name] if value is None else value for name, value in given.items()}
-        super().__init__(**kwargs)
+        self.given_sizes = {
+            "tasks_per_step": tasks_per_step,
+            "support": support,
+            "query": query,
+            "min_support": min_support,
+        }
+        super().__init__(**kwargs, **self._sizes(_SINGLE_TASK_EPISODES if single_task else _TASK_EPISODES))
         if not 0 < held_out < 0.5 or (test_support or 0) < 0:
             raise InputError("data.held_out must be between 0 and 0.5, and data.test_support cannot be negative")
         if split is not None and {"task": task_column, "time": time_column}[split] is None:
@@ -111,7 +121,7 @@ class Table(EpisodicData):
         self.target, self.task_column, self.time_column = target, task_column, time_column
         self.split = split or ("row" if single_task else "task" if time_column is None else "time")
         self.held_out, self.test_support, self.options = held_out, test_support, ParseOptions(decimal, date_order)
-        self.sheet, self.encoding = sheet, encoding
+        self.sheet, self.encoding, self.bounds = sheet, encoding, _checked_bounds(bounds)
         self.categorical, self.numeric, self.ignore = (
             [names] if isinstance(names, str) else names for names in (categorical, numeric, ignore)
         )
@@ -125,34 +135,76 @@ class Table(EpisodicData):
         table.frame = as_frame(frame, named).rename(columns=str)
         return table
 
+    def _sizes(self, usual: dict[str, Any]) -> dict[str, Any]:
+        return usual | {name: size for name, size in self.given_sizes.items() if size is not None}
+
+    def hold_out_for(self, members: int) -> None:
+        if self.split == "task" and members != self.members:
+            vars(self).update(self._sizes(_CROSS_FITTED_EPISODES if members > 1 else _TASK_EPISODES), members=members)
+            self.forget()
+
+    def test_as_new_tasks(self, schema: Schema) -> None:
+        if self.task_column is None or schema.trained_tasks is None:
+            super().test_as_new_tasks(schema)
+        self.is_new, self.trained_encoder = True, schema.encoder
+        self.forget()
+        assert self.splits.table is not None
+        refuse_trained_tasks(self.splits.table, schema)
+
+    def idle_options(self) -> dict[str, str]:
+        return super().idle_options() | ({"held_out": "every task trains"} if self.members > 1 else {})
+
+    def trained_tasks(self) -> Tensor | None:
+        return None if self.splits.table is None or self.task_column is None else task_hashes(self.splits.table)
+
     def read(self) -> Splits:
         rows = self._labelled_rows()
-        split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed)
-        encoder: Encoder | None = self.trained_encoder
-        if isinstance(encoder, TableEncoder):
-            x, columns = encoder.encode(rows.frame), encoder.describe()
+        is_new, folds = self.is_new, None
+        if is_new or self.members > 1:
+            split = np.full(len(rows.y), TRAIN)
+            folds = None if is_new else task_folds(rows, self.members, self.seed)
         else:
-            encoder, x, columns = self.encode(self._inputs(rows.frame), split == TRAIN)
-            if isinstance(encoder, TableEncoder):
-                encoder.target_format = rows.target_format
+            split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed)
+        encoder, x, columns = self._encoded(rows, split == TRAIN)
         resolution = target_resolution(rows.y[split == TRAIN])
         rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
         for reason in rows.left_out:
             rank_zero_only(log.warning)(reason)
         origin = f"{self.path or 'data in memory'}: {len(x):,} rows"
-        digest = fingerprint(x.numpy(), rows.y, rows.task, split)
-        table = Rows(x, torch.from_numpy(rows.y), encoder, origin, digest, self.target, resolution)
+        digest = fingerprint(x.numpy(), rows.y, rows.task, split, *([] if folds is None else [folds.numpy()]))
+        y, task, training = map(torch.from_numpy, (rows.y, rows.task, (split == TRAIN) & (not is_new)))
+        table = TableRows(x, y, task, training, rows.task_names, rows.frame.index, folds, self.time_column)
+        encoded = Rows(x, y, encoder, origin, digest, self.target, resolution)
         if self.split == "row":
-            return table.single_task(*(torch.from_numpy(np.flatnonzero(split == part)) for part in range(3)))
-        train, validation, test = (self._sampler(table, rows, split, part) for part in range(3))
-        support = self._scored_support(rows)
-        splits = table.splits(
-            train,
-            EvaluationSet(validation, self.validation_tasks, support, max(self.query, 1)),
-            EvaluationSet(test, self.test_tasks, support, max(self.query, 1)),
-        )
-        splits.task_column = self.task_column
-        return splits
+            splits = encoded.single_task(*(torch.from_numpy(np.flatnonzero(split == part)) for part in range(3)))
+        else:
+            splits = encoded.splits(*self._episodes(table, rows, split))
+        return replace(splits, task_column=self.task_column, bounds=self.bounds, table=table)
+
+    def _episodes(
+        self, table: TableRows, rows: LabelledRows, split: np.ndarray
+    ) -> tuple[Sampler, EvaluationSet, dict[str, EvaluationSet]]:
+        few = min(self.support, 10, int(np.median(rows.sizes[rows.sizes > 1])) // 2) if rows.sizes.max() > 1 else 0
+        usual = few if self.time_column is None or self.members > 1 else self.support
+        support, few = (usual, few) if self.test_support is None else (self.test_support,) * 2
+        cut = Episodic(table, rows, support, max(self.query, 1), self.seed)
+        if (everything := split == TRAIN).all():
+            validation = cut.scored(cut.whole_tasks(chosen=everything), self.validation_tasks, criterion="crps")
+            test = {"heldout": cut.every_task(everything, self.test_tasks)}
+            test |= cut.later_rows(everything, self.test_tasks, few)
+            return cut.whole_tasks().varying(self.min_support), validation, test
+        validation = cut.scored(cut.part(split == VALIDATION), self.validation_tasks)
+        test = {"heldout": cut.scored(cut.part(split == TEST), self.test_tasks)}
+        test |= cut.later_rows(split == TEST, self.test_tasks, few) if self.split == "task" else {}
+        return cut.part(split == TRAIN, training=True), validation, test
+
+    def _encoded(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
+        if isinstance(trained := self.trained_encoder, TableEncoder):
+            return trained, trained.encode(rows.frame), trained.describe()
+        encoder, x, columns = self.encode(self._inputs(rows.frame), training)
+        if isinstance(encoder, TableEncoder):
+            encoder.target_format = rows.target_format
+        return encoder, x, columns
 
     def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         """An encoder fitted on the training rows, all rows encoded, and a line about each column."""
@@ -188,6 +240,11 @@ class Table(EpisodicData):
         rows = labelled_rows(
             frame, target=self.target, task_column=self.task_column, time_column=self.time_column, options=self.options
         )
+        if self.bounds is not None and (outside := (rows.y < self.bounds[0]) | (rows.y > self.bounds[1])).any():
+            if outside.mean() > 0.1:
+                cell = quote_cell(find_column(rows.frame, self.target), outside)
+                raise InputError(f"{cell} is outside data.bounds, as are {outside.mean():.0%} of the rows. Check both.")
+            rows = rows.without(outside, "for a target outside data.bounds")
         if self.split == "time":  # copies share their time, and so their side
             return rows
         declared = [find_column(rows.frame, name).name for name in self.declared_inputs]
@@ -207,86 +264,33 @@ class Table(EpisodicData):
         """The inputs that may count the rows and still be used."""
         return [*self.numeric, *(matching_columns(inputs, self.time_column) if self.time_column else [])]
 
-    def _sampler(self, table: Rows, rows: LabelledRows, split: np.ndarray, part: int) -> Groups | Forecasts:
-        chosen = split == part
-        if self.time_column is None:
-            sizes = np.bincount(rows.task[chosen])
-            groups = Groups(table.x[chosen], table.y[chosen], torch.from_numpy(sizes[sizes > 0]))
-            return groups if part == TRAIN else groups.shuffled(seeded(self.seed, "tasks"))
-        forecasts = Forecasts(table.x, rows, chosen, need_support=part != TRAIN)
-        if not len(forecasts):
-            raise InputError(
-                f"No held-out row has an earlier {self.time_column!r} in its own task, so no forecast can be scored. "
-                "Leave out data.time_column, or set data.split to task."
-            )
-        return forecasts
-
-    def _scored_support(self, rows: LabelledRows) -> int:
-        if self.test_support is not None:
-            return self.test_support
-        if self.time_column is not None:
-            return self.support
-        return min(self.support, 10, int(np.median(rows.sizes[rows.sizes > 1])) // 2)
-
     def _describe(self, rows: LabelledRows, split: np.ndarray, resolution: float | None) -> list[str]:
         sizes = rows.sizes
         tasks = (
             f"in {len(sizes):,} tasks of {sizes.min():,} to {sizes.max():,} rows ({listing(rows.task_names[:3])}, …)"
         )
         train, validation, test = (f"{(split == part).sum():,}" for part in (TRAIN, VALIDATION, TEST))
+        division = f"Split by {self.split}: {train} rows to train, {validation} to validate and {test} to test."
+        if self.is_new:
+            division = "All tasks are tested."
+        elif self.members > 1:
+            division = f"Every task trains. Each of {self.members} members holds some out, and is scored on those."
         step = f", taken as rounded to {resolution:.3g}" if resolution else ""
         unit = f" {rows.target_format.unit}".replace(DURATION, "seconds").rstrip()
         return [
             f"Read {len(split):,} rows {tasks if self.task_column else 'with no task column'}.",
-            f"Split by {self.split}: {train} rows to train, {validation} to validate and {test} to test.",
+            division,
             f"{self.target}: the target, {rows.y.min():g} to {rows.y.max():g}{unit}{step}",
         ]
 
 
-class Arrays(Table):
-    """Numbers in arrays or tensors, which the model then takes as they are. The options are those of `Table`.
-
-    Args:
-        x: `(rows, features)`, or `(tasks, rows, features)` for tasks of one size.
-        y: `(rows,)` or `(tasks, rows)`.
-        tasks: Each row's task, `(rows,)`. Without them, `(rows, features)` is a single regression problem.
-    """
-
-    def __init__(self, x: Any, y: Any, tasks: Any = None, **kwargs: Any) -> None:
-        index, x = index_of(x), as_frame(x) if is_labelled(x) else x
-        y, tasks = in_order_of(index, y, "y"), in_order_of(index_of(y) if index is None else index, tasks, "tasks")
-        names = list(map(str, x.columns)) if is_labelled(x) and list(x) != list(range(x.shape[1])) else []
-        target = kwargs.setdefault("target", _free_name(y, "y", names))
-        task_column = _free_name(tasks, "task", [*names, target])
-        x, y = (as_finite_tensor(*part).detach().cpu().double() for part in [(x, "x's values"), (y, "y's values")])
-        x = x[..., None] if x.shape == y.shape else x
-        if y.dim() not in (1, 2) or x.shape[:-1] != y.shape or (tasks is not None and np.shape(tasks) != y.shape):
-            raise InputError(
-                f"x has shape {tuple(x.shape)} and y {tuple(y.shape)}. Give (rows, features) and (rows,) with a task "
-                "for each row or none, or (tasks, rows, features) and (tasks, rows)."
-            )
-        if y.dim() == 2 and tasks is None:
-            tasks = np.arange(len(y)).repeat(y.shape[1])
-        super().__init__(task_column=None if tasks is None else task_column, **kwargs)
-        self.named = bool(names)
-        self.frame = pd.DataFrame(x.flatten(0, -2).numpy(), columns=names or [f"x{i}" for i in range(x.shape[-1])])
-        self.frame.insert(0, target, y.flatten().numpy(), allow_duplicates=True)
-        if tasks is not None:
-            self.frame[task_column] = as_frame({"id": tasks if np.ndim(tasks) == 1 else np.ravel(tasks)})["id"].array
-
-    def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
-        optional = inputs.drop(columns=self._counters(inputs) if inputs.shape[1] > 1 else inputs.columns)
-        unused = [name for name, cells in optional.items() if is_row_number(name, cells.to_numpy())]
-        lines = [f"{listing(inputs.columns.drop(unused))}: numbers"]
-        lines += [f"{name}: not used, since {ROW_NUMBER}" for name in unused]
-        encoder = Vectors(list(inputs.columns), self.named)
-        # The model ignores a feature that is constant in training.
-        return encoder, encoder.encode(inputs.assign(**dict.fromkeys(unused, 0.0))), lines
-
-
-def _free_name(values: Any, default: str, taken: list[str]) -> str:
-    """The name of a series, or else `default`, made different from those that are `taken`."""
-    name = own if isinstance(own := getattr(values, "name", None), str) else default
-    while name_key(name) in map(name_key, taken):
-        name += "'"
-    return name
+def _checked_bounds(bounds: tuple[float | None, float | None] | None) -> tuple[float, float] | None:
+    if bounds is None:
+        return None
+    if len(bounds) == 2:
+        low, high = (
+            side * math.inf if bound is None else float(bound) for side, bound in zip((-1, 1), bounds, strict=True)
+        )
+        if low < high:
+            return low, high
+    raise InputError(f"data.bounds must be the lowest and the highest target, such as [0, 100], and not {list(bounds)}")

@@ -62,5 +62,5 @@ class UCI(SingleTaskData):
         return self.rows.splits(
             train,
             EvaluationSet(validation, self.validation_tasks, self.support, _TEST_QUERY),
-            EvaluationSet(test, self.test_tasks, self.support, _TEST_QUERY),
+            {"heldout": EvaluationSet(test, self.test_tasks, self.support, _TEST_QUERY)},
         )

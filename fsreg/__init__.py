@@ -5,7 +5,7 @@ from fsreg.lazy import lazy_exports
 __getattr__, __all__ = lazy_exports(
     __name__,
     {
-        "errors": "FsregError InputError TrainingError",
+        "errors": "CautionWarning FsregError InputError TrainingError",
         "inference.loading": "load",
         "models.methods": "DKT NGGP CircularDKT TDGP SparseGP VariationalDKL DeepGP NonStationaryGP "
         "MAML FeatureTransfer CNP SupportMean",

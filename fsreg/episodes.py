@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -102,7 +102,9 @@ class Episodes:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply `function` to every tensor."""
-        changed = {name: function(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        changed: dict[str, Any] = {
+            name: function(part) for name, part in vars(self).items() if isinstance(part, Tensor)
+        }
         return replace(self, support=self.support.map(function), query=self.query.map(function), **changed)
 
     def select(self, tasks: slice) -> Self:

@@ -15,6 +15,10 @@ class TrainingError(FsregError, RuntimeError):
     """A run that cannot go on."""
 
 
+class CautionWarning(UserWarning):
+    """Some rows, or their support, are unlike the training data."""
+
+
 class Interrupted(FsregError):
     """A run stopped by the signal `number`."""
 

@@ -56,3 +56,4 @@ def fake_data(tmp_path_factory):
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr("fsreg.callbacks.figures.FigureCallback._publish", lambda *args: None)
+    monkeypatch.setattr("fsreg.runs.scoring.publish_figures", lambda *args: None)

@@ -35,7 +35,7 @@ def test_a_run_leaves_a_complete_folder(finished):
     assert results["train_seconds"] > 0
     metrics = {"mse", "nll", "joint_nll", "crps", "coverage_90", "calibration_error"}
     for name in ("heldout", "out_of_range"):
-        assert set(results["test"][name]) == {"tasks", "support", *metrics}
+        assert set(results["test"][name]) == {"tasks", "distinct_tasks", "support", "min_support", *metrics}
     figures = {path.stem for path in (finished.path / "figures").glob("*.png")}
     assert figures == {"predictions", "densities", "calibration", "warp"}
     validation = logged(finished.path, "val/loss")

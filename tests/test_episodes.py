@@ -18,18 +18,16 @@ from fsreg.datamodules.samplers import Groups, Windows
     sizes=st.lists(st.integers(1, 30) | st.just(5000), min_size=1, max_size=4),
     support=st.integers(0, 12),
     query=st.integers(1, 12),
-    ordered=st.booleans(),
 )
-def test_an_episode_is_distinct_rows_of_one_group(sizes, support, query, ordered):
+def test_an_episode_is_distinct_rows_of_one_group(sizes, support, query):
     rows, owner = torch.arange(sum(sizes)), torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-    episodes = Groups(rows[:, None], rows, sizes, ordered=ordered).draw(8, support, query, seeded(0), first=0)
+    episodes = Groups(rows[:, None], rows, sizes).draw(8, support, query, seeded(0), first=0)
     points = episodes.support.join(episodes.query)
     assert episodes.query.present.any(1).all()
     for group, y, present in zip(episodes.group, points.y, points.present, strict=True):
         chosen = y[present].tolist()
         assert len(set(chosen)) == len(chosen) == min(sizes[group], support + query)
         assert (owner[chosen] == group).all()
-        assert not ordered or chosen == sorted(chosen)
 
 
 def test_windows_avoid_gaps():

@@ -58,7 +58,7 @@ def test_each_row_gets_what_python_gives_for_its_task_alone(predict, model, monk
         monkeypatch.setattr("fsreg.tables.reading.CHUNK_CELLS", 32)
         monkeypatch.setattr("fsreg.pieces.NUMBERS_AT_ONCE", 20)
     output = predict()
-    assert list(output) == [*QUERY, "mean", "std", "median", "q05", "q95"]
+    assert list(output) == [*QUERY, "mean", "std", "median", "q05", "q95", "caution"]
     assert output["cell"].tolist() == QUERY["cell"].replace("=A1", "'=A1").tolist()
     for task, positions in QUERY.groupby("cell").indices.items():
         support = SUPPORT[SUPPORT["cell"] == task]
@@ -74,14 +74,14 @@ def test_each_row_gets_what_python_gives_for_its_task_alone(predict, model, monk
             ],
             1,
         )
-        np.testing.assert_allclose(output.iloc[positions, -5:], expected, rtol=1e-4)
+        np.testing.assert_allclose(output.iloc[positions, -6:-1], expected, rtol=1e-4)
     assert "got the prior: 4" in caplog.text
 
 
 def test_python_gives_the_commands_table_with_any_quantiles(predict, model):
     result = model.predict_table(SUPPORT, QUERY, quantiles=[0.025, 0.95])
     pd.testing.assert_frame_equal(result[list(QUERY)], QUERY)
-    assert list(result)[-2:] == ["q02.5", "q95"]
+    assert list(result)[-3:-1] == ["q02.5", "q95"]
     np.testing.assert_allclose(result[["mean", "q95"]], predict()[["mean", "q95"]], rtol=1e-6)
 
 
@@ -91,6 +91,20 @@ def test_one_process_never_imports_lightning(predict, tmp_path):
     arguments = ["predict", f"--ckpt_path={tmp_path}/model.ckpt", f"--plot={tmp_path}/plot.png", *files]
     script = f"import sys, fsreg.cli; fsreg.cli.run({arguments}); print('lightning' in sys.modules)"
     assert run_process(sys.executable, "-c", script, cwd=ROOT) == "False\n"
+
+
+def test_parquet_holds_the_chosen_quantiles_and_one_line_counts_the_cautions(predict, model, tmp_path, caplog):
+    query = QUERY.assign(load=QUERY["load"].clip(-1, 1).where(QUERY["cell"] != "one", 40))
+    predict(query=query)
+    assert caplog.text.count("Caution for") == 1
+    predict(f"--output={tmp_path}/out.parquet", "--quantiles", "0.1", "0.9", query=query)
+    written, expected = (
+        pd.read_parquet(tmp_path / "out.parquet"),
+        model.predict_table(SUPPORT, query, quantiles=[0.1, 0.9]),
+    )
+    assert written["cell"].tolist() == query["cell"].tolist()
+    assert written["caution"].str.contains("load is above").tolist() == (query["cell"] == "one").tolist()
+    np.testing.assert_allclose(written[["q10", "q90"]], expected[["q10", "q90"]], rtol=1e-6)
 
 
 def test_a_long_query_of_one_task_costs_one_factorisation(predict, monkeypatch):
@@ -104,7 +118,7 @@ def test_a_long_query_of_one_task_costs_one_factorisation(predict, monkeypatch):
 def test_another_saving_gives_the_same_predictions(predict):
     support, query = (frame.iloc[:, ::-1].rename(columns=lambda name: f" {name.upper()}") for frame in (SUPPORT, QUERY))
     other = predict(support=support, query=query, sep=";", decimal=",", date_format="%d.%m.%Y", encoding="utf-8-sig")
-    pd.testing.assert_frame_equal(other.iloc[:, -5:], predict().iloc[:, -5:])
+    pd.testing.assert_frame_equal(other.iloc[:, -6:], predict().iloc[:, -6:])
 
 
 def test_no_support_file_and_one_with_no_rows_both_give_the_prior(predict, model):
@@ -122,7 +136,7 @@ def test_a_model_of_other_data_reads_its_columns_by_name(predict):
 def test_a_model_with_no_uncertainty_writes_none(predict, tmp_path):
     model = untrained(fsreg.SupportMean(), Table.from_frame(SUPPORT, task_column="cell"))
     output = predict(f"--plot={tmp_path}/plot.png", model=model)
-    assert list(output)[-3:] == ["kind", "mean", "median"]
+    assert list(output)[-4:] == ["kind", "mean", "median", "caution"]
     np.testing.assert_allclose(output.query("cell == 'NA'")["mean"], SUPPORT.query("cell == 'NA'")["y"].mean())
 
 

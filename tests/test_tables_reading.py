@@ -14,7 +14,7 @@ from fsreg.tables.formats import ParseOptions
 from fsreg.tables.names import find_column
 from fsreg.tables.reading import read_table
 from fsreg.tables.values import read_values
-from fsreg.tables.writing import check_output, write_csv
+from fsreg.tables.writing import check_output, write_table
 
 CLEAN = "cell,day,load\n007,2024-01-31,1.5\nNA,2024-02-01,-2.25\n7,2024-03-02,1200\n"
 EXPECTED = [[19753, 1.5], [19754, -2.25], [19784, 1200]]
@@ -213,7 +213,7 @@ def test_real_files_have_their_published_sizes(real_data):
 
 def test_written_text_cannot_become_a_formula(tmp_path):
     texts = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", "-1+1", "-1.5", "-1,5", "a=b", "007"]
-    assert write_csv([pd.DataFrame({"=name": texts, "value": -1.0})] * 2, tmp_path / "out.csv") == 20
+    assert write_table([pd.DataFrame({"=name": texts, "value": -1.0})] * 2, tmp_path / "out.csv") == 20
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "value"]
@@ -227,7 +227,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
     output = saved(tmp_path, "old")
     with pytest.raises(InputError, match="a bad cell"):
-        write_csv(chunks(), output)
+        write_table(chunks(), output)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

@@ -17,16 +17,19 @@ def _path(text: str) -> Path:
 
 
 def main(argv: list[str]) -> None:
-    parser = ArgumentParser("fsreg predict", description="Add mean, std, median, q05 and q95 to a table's rows.")
+    parser = ArgumentParser(
+        "fsreg predict", description="Add mean, std, median, quantiles and a caution to a table's rows."
+    )
     add = parser.add_argument
     add("--ckpt_path", type=_path, required=True, help="the trained model")
     add(
         "--support", type=_path, help="a table or folder of rows whose target is known; a task with none gets the prior"
     )
     add("--query", type=_path, required=True, help="a table or folder of rows to predict")
-    add("--output", type=_path, required=True, help="the CSV file to write")
+    add("--output", type=_path, required=True, help="the .csv or .parquet file to write")
     add("--task_column", help="by default the one in training, or `task`; tables without it are a single task")
     add("--target", help="the support's target column; by default the one in training")
+    add("--quantiles", type=float, nargs="+", default=[0.05, 0.95], help="their levels; by default 0.05 0.95")
     add("--prefix", default="", help="put before the names of the added columns")
     add("--decimal", choices=get_args(DecimalMark), help="the decimal mark; by default that of the table or training")
     add("--date_order", choices=get_args(DateOrder), help="how to read 01/02/2024; by default as in training")
@@ -40,7 +43,7 @@ def main(argv: list[str]) -> None:
     add("--trainer.precision", dest="precision", default="32-true", help="32-true, bf16-mixed or 16-mixed")
     options = parser.parse_args(argv)
     inputs = [path for path in (options.ckpt_path, options.support, options.query) if path]
-    for output, suffixes in [(options.output, (".csv",)), (options.plot, _PICTURES)]:
+    for output, suffixes in [(options.output, (".csv", ".parquet")), (options.plot, _PICTURES)]:
         if output is not None:
             check_output(output, inputs)
             if output.suffix.lower() not in suffixes:

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from fsreg.tables.writing import writing
 
 SUPPORT, QUERY, MODEL = "#d95f02", "#333333", "#1f6fb2"
-PLAIN_TEXT: Any = {"text.parse_math": False}
-"""Settings for `matplotlib.rc_context`: a column's name may hold a "$"."""
+STYLE: Any = {"text.parse_math": False, "date.converter": "concise"}
+"""Settings for `matplotlib.rc_context`. A column's name may hold a "$", so no text is maths."""
 
 
 def array(values: Any) -> np.ndarray:
@@ -24,14 +24,14 @@ def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.2, 3.4)) 
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def draw_predictions(axes: Axes, x: np.ndarray, median: np.ndarray, *interval: np.ndarray) -> None:
-    """Medians with their 90% `interval`, if any: a curve and a band where they follow `x`, or else points and bars."""
+def draw_predictions(axes: Axes, x: np.ndarray, median: np.ndarray, *interval: np.ndarray, share: float = 0.9) -> None:
+    """Medians with any `interval` that holds this `share`: a curve and a band if they follow `x`, or else bars."""
     order = x.argsort()
     x, median, *bounds = (values[order] for values in (x, median, *interval))
     is_curve = len(np.unique(x)) == len(x) >= 8 and np.abs(np.diff(median)).sum() <= len(x) / 8 * np.ptp(median)
     if bounds:
         draw: Any = axes.fill_between if is_curve else axes.vlines
-        draw(x, *bounds, color=MODEL, alpha=0.25, linewidth=0 if is_curve else 2, label="90% interval")
+        draw(x, *bounds, color=MODEL, alpha=0.25, linewidth=0 if is_curve else 2, label=f"{share:.0%} interval")
     axes.plot(x, median, "-" if is_curve else ".", color=MODEL, markersize=5, label="median")
 
 

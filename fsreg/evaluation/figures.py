@@ -7,15 +7,18 @@ from matplotlib.figure import Figure
 from fsreg.episodes import Episodes
 from fsreg.evaluation import maps, plots
 from fsreg.evaluation.metrics import TaskScores
+from fsreg.evaluation.table_rows import TableRows
 from fsreg.inference.methods import TDGP
 from fsreg.inference.model import TrainedModel
 
 
-def figures(model: TrainedModel, episodes: Episodes, scores: dict[str, TaskScores]) -> Iterator[tuple[str, Figure]]:
+def figures(
+    model: TrainedModel, episodes: Episodes, scores: dict[str, TaskScores], table: TableRows | None
+) -> Iterator[tuple[str, Figure]]:
     """Each figure with its name. `episodes` is a batch in the data's own units, on the model's device."""
-    shape = model.schema.shape
+    shape, names = model.schema.shape, () if table is None else table.task_names
     if episodes.query.size:
-        tasks = [plots.Task.take(model, episodes, index) for index in range(min(3, episodes.tasks))]
+        tasks = [plots.Task.take(model, episodes, index, names) for index in range(min(3, episodes.tasks))]
         yield "predictions", plots.predictions(tasks)
         if len(shape) > 1:
             yield "images", plots.images(tasks)

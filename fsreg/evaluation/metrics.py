@@ -1,6 +1,7 @@
 """Scores of a predictive distribution on query points: each task's, and their summary over tasks."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self, TypedDict
 
@@ -23,17 +24,23 @@ class Estimate(TypedDict):
 
 
 def score_tasks(
-    distribution: Predictive, query: Points, schema: Schema, *, unit: float, thorough: bool, standardized: bool = False
+    distribution: Predictive,
+    query: Points,
+    schema: Schema,
+    *,
+    unit: float,
+    costly: Collection[str] = (),
+    standardized: bool = False,
 ) -> dict[str, Tensor]:
     """Each task's scores, `(tasks,)`, for a `distribution` in the data's own units.
 
     Args:
         unit: Errors and densities are reported in multiples of this.
-        thorough: Whether to add the costly scores, `crps` and `joint_nll`.
+        costly: Which of the costly scores to add, `crps` and `joint_nll`.
         standardized: Whether to add `mrae` and `standardized_nll`, which are relative to the training targets' spread.
     """
     y, continuous_y = query.y.double(), query.continuous_y.double()
-    by_point = {"crps": distribution.crps(y) / unit} if thorough and distribution.has_density else {}
+    by_point = {"crps": distribution.crps(y) / unit} if "crps" in costly and distribution.has_density else {}
     error = distribution.mean - y
     by_point["mse"] = (error / unit) ** 2
     if schema.period is not None:
@@ -48,7 +55,7 @@ def score_tasks(
         by_point["coverage_90"] = ((position - 0.5).abs() <= 0.45).double()
         by_point |= {f"below_{level}": (position <= level).double() for level in LEVELS}
     scores = {name: query.average(values) for name, values in by_point.items()}
-    if thorough and distribution.has_joint and query.size <= _MAX_JOINT_POINTS:
+    if "joint_nll" in costly and distribution.has_joint and query.size <= _MAX_JOINT_POINTS:
         scores["joint_nll"] = -distribution.joint_log_prob(continuous_y, query.mask) / query.count - math.log(unit)
     return scores
 
@@ -73,6 +80,10 @@ class TaskScores:
             by_rank = [batches] * torch.distributed.get_world_size()
             torch.distributed.all_gather_object(by_rank, batches)
             batches = [batch for own in by_rank for batch in own]
+        return cls.join(batches)
+
+    @classmethod
+    def join(cls, batches: list[Self]) -> Self:
         columns = {name: torch.cat([batch.columns[name] for batch in batches]) for name in batches[0].columns}
         order = columns["task"].argsort()[int((columns["task"] < 0).sum()) :]
         return cls({name: values[order] for name, values in columns.items()})
@@ -86,6 +97,16 @@ class TaskScores:
     @property
     def table(self) -> dict[str, Tensor]:
         return {name: values for name, values in self.columns.items() if not name.startswith("below_")}
+
+    def sizes(self) -> dict[str, int]:
+        """How many episodes were scored, of how many different tasks, and their largest and smallest support."""
+        support, tasks = self.columns["support"], self.columns["group"].unique()
+        return {
+            "tasks": len(support),
+            "distinct_tasks": len(tasks),
+            "support": int(support.max()),
+            "min_support": int(support.min()),
+        }
 
     def summary(self) -> dict[str, Estimate]:
         scores = {name: values for name, values in self.table.items() if name not in ("task", "group", "support")}

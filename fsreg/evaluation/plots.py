@@ -1,5 +1,6 @@
 """Figures of predictive distributions, in the data's own units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,15 +27,21 @@ class Task:
     support: Points
     query: Points
     distribution: Predictive
+    name: str
 
     @classmethod
-    def take(cls, model: TrainedModel, episodes: Episodes, index: int) -> Self:
+    def take(cls, model: TrainedModel, episodes: Episodes, index: int, names: Sequence[str] = ()) -> Self:
         support, query = (
             Points(part.x[index][part.present[index]][None], part.y[index][part.present[index]][None])
             for part in (episodes.support, episodes.query)
         )
-        adapted, query = model.condition(support), query.columns(slice(_MAX_POINTS))
-        return cls(adapted, support, query, adapted.distribution(query.x))
+        fold = None if episodes.fold is None else episodes.fold[index, None]
+        adapted, query = (
+            model.condition_held_out(Episodes(support, query, fold=fold)),
+            query.columns(slice(_MAX_POINTS)),
+        )
+        name = names[int(episodes.group[index])][:40] if len(names) > 1 and episodes.group is not None else None
+        return cls(adapted, support, query, adapted.distribution(query.x), name or f"Task {index + 1}")
 
     @property
     def target(self) -> str:
@@ -52,9 +59,9 @@ class Task:
 
 def predictions(tasks: list[Task]) -> Figure:
     figure, all_axes = panels(len(tasks))
-    for number, (task, axes) in enumerate(zip(tasks, all_axes, strict=True), 1):
-        (curve if task.adapted.schema.shape == (1,) else _against_observed)(axes, task)
-        axes.set_title(f"Task {number}: {task.support.size:,} support points")
+    for task, axes in zip(tasks, all_axes, strict=True):
+        (curve if task.adapted.schema.shape == (1,) else against_observed)(axes, task)
+        axes.set_title(f"{task.name}: {task.support.size:,} support points")
     all_axes[0].legend(fontsize="small")
     return figure
 
@@ -78,7 +85,7 @@ def curve(axes: Axes, task: Task) -> None:
     axes.set(xlabel=(task.adapted.schema.encoder.names or ["x"])[0], ylabel=task.target, ylim=array(y[[0, -1]]))
 
 
-def _against_observed(axes: Axes, task: Task) -> None:
+def against_observed(axes: Axes, task: Task) -> None:
     observed, levels = array(task.query.y[0]), (0.05, 0.95) if task.distribution.has_density else ()
     quantiles = [task.distribution.median, *map(task.distribution.quantile, levels)]
     draw_predictions(axes, observed, *(array(values[0]) for values in quantiles))
@@ -108,7 +115,7 @@ def densities(task: Task) -> Figure:
     for point, axes in enumerate(all_axes):
         axes.fill_between(array(y), array(density[:, 0, point]), color=MODEL, alpha=0.6, label="predicted")
         axes.axvline(task.query.y[0, point].item(), color=QUERY, linestyle="--", label="observed")
-        axes.set(xlabel=task.target, ylabel="density", title=f"Query point {point + 1}")
+        axes.set(xlabel=task.target, ylabel="density", title=f"{task.name}, query point {point + 1}")
     all_axes[0].legend(fontsize="small")
     return figure
 

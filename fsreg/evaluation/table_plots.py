@@ -1,5 +1,6 @@
 """A picture of a table's predictions: a panel for each of the first tasks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fsreg.errors import InputError
-from fsreg.evaluation.drawing import PLAIN_TEXT, draw_predictions, draw_support, panels, save
+from fsreg.evaluation.drawing import STYLE, draw_predictions, draw_support, panels, save
+from fsreg.evaluation.insight_plots import scale_axis
+from fsreg.inference.prediction import summary_names
 from fsreg.inference.tables import AdaptedTable
 from fsreg.inputs.numbers import NumberColumn
 from fsreg.tables.names import find_column, listing, name_key
@@ -18,13 +21,22 @@ MAX_PANELS = 9
 MAX_POINTS = 2000
 
 
-@matplotlib.rc_context(PLAIN_TEXT | {"date.converter": "concise"})
-def plot_table(adapted: AdaptedTable, predicted: pd.DataFrame, path: Path, *, prefix: str, across: str | None) -> None:
-    """Draw medians and 90% intervals over the support, against the column `across`. Images go by row number."""
+@matplotlib.rc_context(STYLE)
+def plot_table(
+    adapted: AdaptedTable,
+    predicted: pd.DataFrame,
+    path: Path,
+    *,
+    prefix: str,
+    across: str | None,
+    quantiles: Sequence[float],
+) -> None:
+    """Draw medians and the outermost quantiles over the support, against the column `across` or the row number."""
     ids, support = task_ids(predicted, adapted.task_column_of(predicted)).to_numpy(), adapted.rows
     tasks = {task: np.flatnonzero(ids == task) for task in pd.unique(ids)[:MAX_PANELS]}
     tasks = {task: rows[:: len(rows) // MAX_POINTS + 1] for task, rows in tasks.items()}
-    quantiles = predicted.filter([prefix + name for name in ("median", "q05", "q95")]).to_numpy().T
+    outermost = sorted({min(quantiles), max(quantiles)}) if len(quantiles) > 1 else []
+    curves = predicted.filter([prefix + name for name in summary_names(outermost)[2:]]).to_numpy().T
 
     def coordinates(frame: pd.DataFrame, column: NumberColumn) -> np.ndarray:
         options = adapted.encoder.options.settled_by(frame)
@@ -33,7 +45,7 @@ def plot_table(adapted: AdaptedTable, predicted: pd.DataFrame, path: Path, *, pr
 
     def roughness(column: NumberColumn) -> float:
         x = coordinates(predicted, column)
-        steps = [np.diff(quantiles[0, rows[x[rows].argsort()]]) for rows in tasks.values() if len(set(x[rows])) > 1]
+        steps = [np.diff(curves[0, rows[x[rows].argsort()]]) for rows in tasks.values() if len(set(x[rows])) > 1]
         return sum(np.abs(step).sum() for step in steps) if steps else np.inf
 
     ordered = [column for column in adapted.encoder.columns if isinstance(column, NumberColumn)]
@@ -46,12 +58,16 @@ def plot_table(adapted: AdaptedTable, predicted: pd.DataFrame, path: Path, *, pr
     for axes in all_axes[len(tasks) :]:
         axes.remove()
     for axes, (task, rows) in zip(all_axes, tasks.items(), strict=False):
-        draw_predictions(axes, coordinates(predicted, column)[rows] if column else rows + 1, *quantiles[:, rows])
+        draw_predictions(
+            axes,
+            coordinates(predicted, column)[rows] if column else rows + 1,
+            *curves[:, rows],
+            share=float(np.ptp(quantiles)),
+        )
         if column and support and (known := support.task_names[support.task] == task).any():
             draw_support(axes, coordinates(support.frame[known], column), support.y[known])
-        if column and column.log_threshold:
-            axes.set_xscale("symlog", linthresh=column.log_threshold / 10)
-            axes.xaxis.set_major_formatter("{x:g}")
+        if column:
+            scale_axis(axes, column)
         axes.set(title=task[:40], xlabel=column.name if column else "row of the query", ylabel=adapted.target)
     max(figure.axes, key=lambda axes: len(axes.collections)).legend(fontsize="small")
     save(figure, path)

@@ -20,6 +20,11 @@ METRICS = (
     "standardized_nll",
     "loss",
 )
+BASELINES = {
+    "support_mean": "the support's mean",
+    "no_support": "fsreg with no support",
+    "mixed_model": "a linear mixed model",
+}
 
 
 def with_error(mean: float, error: float | None) -> str:
@@ -27,17 +32,42 @@ def with_error(mean: float, error: float | None) -> str:
     if not error or not math.isfinite(mean + error):
         return f"{mean:.4g}"
     decimals = 1 - math.floor(math.log10(error))
-    return f"{mean:.{decimals}f} ± {error:.{decimals}f}" if 0 <= decimals <= 7 else f"{mean:.3g} ± {error:.2g}"
+    return (
+        f"{mean:.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
+        if -5 <= decimals <= 7
+        else f"{mean:.3g} ± {error:.2g}"
+    )
 
 
 def results_table(results: dict[str, Any]) -> str:
     """One run's scores, with a column for each evaluation set."""
     sets = results.get("test") or results["validation"]
-    rows = [[name, *(str(scores[name]) for scores in sets.values())] for name in ("tasks", "support")]
-    for metric in METRICS:
-        cells = [with_error(s[metric]["mean"], s[metric]["sem"]) if metric in s else "" for s in sets.values()]
-        rows += [[metric, *cells]] if any(cells) else []
-    return f"{results['model']} on {results['data']}\n{as_terminal([['', *sets], *rows])}"
+    rows = [["tasks", *(str(scores.get("distinct_tasks", scores["tasks"])) for scores in sets.values())]]
+    rows += [["episodes", *(str(scores["tasks"]) for scores in sets.values())]]
+    rows += [["support", *map(_support_sizes, sets.values())]]
+    rows += [
+        [metric, *cells] for metric in METRICS if any(cells := [_cell(scores, metric) for scores in sets.values()])
+    ]
+    lines = [f"{results['model']} on {results['data']}", as_terminal([["", *sets], *rows])]
+    if baselines := results.get("baselines"):
+        metric = "crps" if "crps" in sets["heldout"] else "mse"
+        rows = [[metric, *sets], ["fsreg", *(_cell(scores, metric) for scores in sets.values())]]
+        rows += [
+            [BASELINES[name], *(_cell(own.get(part, own), metric) for part in sets)] for name, own in baselines.items()
+        ]
+        lines += ["", as_terminal(rows)]
+    for name, scores in sets.items():
+        lines += ["", f"{name} measures {scores['measures']}."] if "measures" in scores else []
+        lines += [scores["verdict"]] if "verdict" in scores else []
+    return "\n".join(lines)
+
+
+def _cell(scores: dict[str, Any], metric: str) -> str:
+    return with_error(scores[metric]["mean"], scores[metric]["sem"]) if metric in scores else ""
+
+
+def _support_sizes(scores: dict[str, Any]) -> str:
+    return " to ".join(map(str, sorted({scores.get("min_support", scores["support"]), scores["support"]})))
 
 
 def as_terminal(rows: list[list[str]]) -> str:

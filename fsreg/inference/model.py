@@ -6,11 +6,13 @@ import torch
 from torch import nn
 
 from fsreg.blueprint import Recorded, describe
-from fsreg.episodes import Points
+from fsreg.distributions import Predictive
+from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
+from fsreg.inference.cautions import support_cautions, warn_of
 from fsreg.inference.checkpoint import FORMAT_VERSION, write_checkpoint
 from fsreg.inference.prediction import Adapted, Prediction, as_points
-from fsreg.inputs.labels import check_one_task
+from fsreg.inputs.labels import check_one_task, index_of
 from fsreg.inputs.schema import Schema, Standardizer
 from fsreg.nn.regressor import Posterior, Regressor
 
@@ -99,7 +101,10 @@ class TrainedModel(Recorded, nn.Module):
         prefix: str = "",
         **options: Any,
     ) -> "pd.DataFrame":
-        """The rows of `query` with their `mean`, `std`, `median` and quantiles, each from the support of its own task.
+        """The rows of `query` with their `mean`, `std`, `median`, quantiles and `caution`.
+
+        Each row is predicted from the support of its own task. `caution` is empty unless the row or that support is
+        unlike the training data.
 
         Args:
             support: Labelled rows of any tasks, or the result of `adapt_table`, which serves many queries.
@@ -110,7 +115,9 @@ class TrainedModel(Recorded, nn.Module):
         from fsreg.inference.tables import AdaptedTable
 
         adapted = support if isinstance(support, AdaptedTable) else self.adapt_table(support, **options)
-        return adapted.predict(query, quantiles, prefix)
+        result = adapted.predict(query, quantiles, prefix)
+        warn_of(result[f"{prefix}caution"].to_numpy())
+        return result
 
     def adapt_table(self, support: "pd.DataFrame | None", **options: Any) -> "AdaptedTable":
         """Read the support of many tasks once. `AdaptedTable` lists the options."""
@@ -141,6 +148,10 @@ class TrainedModel(Recorded, nn.Module):
         adapted = self.condition(support, batched=batched)
         if not all(value.isfinite().all() for value in adapted.posterior.values()):
             raise InputError("conditioning on this support failed: are its values in the units of the training data?")
+        index = None if batched else index_of(support_x)
+        labels = index if index is not None and len(index) == support.size else range(support.size)
+        outliers = self.regressor.outliers(adapted.posterior)
+        adapted.cautions = support_cautions(self.schema, support, outliers, lambda _, point: f"row {labels[point]}")
         return adapted
 
     @torch.no_grad()
@@ -148,6 +159,17 @@ class TrainedModel(Recorded, nn.Module):
         """`adapt`, for points that are already encoded."""
         posterior = self.regressor.condition(self.standardizer.points(support.map(lambda part: part.to(self.device))))
         return self._adapted(posterior, len(support.y), batched, torch.promote_types(support.y.dtype, torch.float32))
+
+    def condition_held_out(self, episodes: Episodes) -> Adapted:
+        """Conditioned on the supports, so that each task is predicted only by members that never trained on it."""
+        adapted = self.condition(episodes.support)
+        if episodes.fold is not None:
+            adapted.posterior = self.regressor.held_out(adapted.posterior, episodes.fold.to(self.device))
+        return adapted
+
+    def held_out(self, episodes: Episodes) -> Predictive:
+        """The distribution by which the episodes' queries are scored."""
+        return self.condition_held_out(episodes).distribution(episodes.query.x)
 
     def _adapted(self, posterior: Posterior, *details: Any) -> Adapted:
         posterior = {name: value.to(self.device) for name, value in (posterior | self.calibration).items()}

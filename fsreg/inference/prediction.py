@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,22 +11,32 @@ from torch import Tensor
 from fsreg.distributions import Affine, Predictive
 from fsreg.episodes import Points
 from fsreg.errors import InputError
+from fsreg.inference.cautions import input_cautions, joined, warn_of
 from fsreg.inputs.base import as_finite_tensor, as_tensor
 from fsreg.inputs.labels import as_targets, in_order_of, index_of
 from fsreg.inputs.schema import Schema, Standardizer
 from fsreg.nn.regressor import Posterior, Regressor
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+POINT_SUMMARIES = ["mean", "median"]
 
 
 class Prediction:
     """Each query point's distribution. Shapes are `(points,)`, or `(tasks, points)` for several tasks.
 
     `quantile`, `cdf`, `log_prob` and `crps` act point by point, and broadcast over their argument's leading dimensions.
+
+    Attributes:
+        caution: A text for each point: empty unless it or its task's support is unlike the training data.
     """
 
     def __init__(
-        self, distribution: Predictive, shape: torch.Size, dtype: torch.dtype, device: torch.device, index: Any = None
+        self, distribution: Predictive, caution: np.ndarray, dtype: torch.dtype, device: torch.device, index: Any = None
     ) -> None:
-        self.distribution, self.shape, self.dtype, self.device = distribution, shape, dtype, device
+        self.distribution, self.caution, self.shape = distribution, caution, torch.Size(caution.shape)
+        self.dtype, self.device = dtype, device
         self.index = index  # of the query's rows, by which a series of targets is aligned
 
     def _evaluate(self, function: Callable[[], Tensor]) -> Tensor:
@@ -89,6 +99,37 @@ class Prediction:
         """Draws with `shape` in front, joint over a task's query points where the model has a joint distribution."""
         return self._evaluate(lambda: self.distribution.sample([shape] if isinstance(shape, int) else shape))
 
+    def to_frame(self, quantiles: Sequence[float] = (0.05, 0.95)) -> "pd.DataFrame":
+        """A row for each query point, with the columns that the `predict` command adds."""
+        import pandas as pd
+
+        names = summary_names(quantiles)
+        values = self._evaluate(lambda: summarize(self.distribution, quantiles)).flatten(1).T.cpu().numpy()
+        index = (
+            self.index
+            if len(self.shape) == 1
+            else pd.MultiIndex.from_product(map(range, self.shape), names=["task", "point"])
+        )
+        frame = pd.DataFrame(values, index, names)
+        return frame[names if self.distribution.has_density else POINT_SUMMARIES].assign(caution=self.caution.ravel())
+
+
+def summary_names(quantiles: Sequence[float]) -> list[str]:
+    """The names of `summarize`'s rows: 0.05 gives `q05`, and 0.025 `q02.5`."""
+    if not all(0 < level < 1 for level in quantiles) or len(set(quantiles)) < len(quantiles):
+        raise InputError("quantiles must be different levels between 0 and 1, such as 0.95")
+    return ["mean", "std", "median", *(f"q{'0' * int(level < 0.1)}{round(100 * level, 8):g}" for level in quantiles)]
+
+
+def summarize(distribution: Predictive, quantiles: Sequence[float]) -> Tensor:
+    """The mean, deviation, median and quantiles, `(summaries, tasks, points)`. A point estimate has no spread."""
+    mean = distribution.mean
+    if not distribution.has_density:
+        return torch.stack([mean, torch.zeros_like(mean), *[mean] * (1 + len(quantiles))])
+    return torch.stack(
+        [mean, distribution.std, *distribution.quantile(mean.new_tensor([0.5, *quantiles])[:, None, None])]
+    )
+
 
 @dataclass
 class Adapted:
@@ -101,6 +142,7 @@ class Adapted:
     tasks: int = 1
     batched: bool = False
     dtype: torch.dtype = torch.float64
+    cautions: np.ndarray | None = None  # of each task's support
 
     @property
     def device(self) -> torch.device:
@@ -119,7 +161,10 @@ class Adapted:
             raise InputError(f"query_x has {len(x)} tasks, and the support has {self.tasks}")
         x = x.to(self.device).expand(self.tasks, *x.shape[1:])
         shape = x.shape[0 if batched or self.batched else 1 : 2]
-        return Prediction(self.distribution(x), shape, self.dtype, self.device, _row_index(query_x, x))
+        caution = input_cautions(self.schema, x.flatten(0, 1)).reshape(x.shape[:2])
+        caution = caution if self.cautions is None else joined(caution, self.cautions[:, None])
+        warn_of(caution)
+        return Prediction(self.distribution(x), caution.reshape(shape), self.dtype, self.device, _row_index(query_x, x))
 
 
 def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) -> tuple[Points, bool]:

@@ -12,10 +12,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fsreg.distributions import Predictive
 from fsreg.episodes import Points
 from fsreg.errors import InputError
-from fsreg.inference.prediction import Adapted
+from fsreg.inference.cautions import input_cautions, joined, support_cautions
+from fsreg.inference.prediction import POINT_SUMMARIES, Adapted, summarize, summary_names
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
 from fsreg.limits import MAX_POINTS
@@ -23,7 +23,7 @@ from fsreg.nn.regressor import Posterior
 from fsreg.pieces import piece_size
 from fsreg.tables.formats import DateOrder, DecimalMark
 from fsreg.tables.frames import as_frame
-from fsreg.tables.names import find_column, listing, locate, matching_columns, quote_cell, source
+from fsreg.tables.names import find_column, listing, locate, matching_columns, name_row, quote_cell, source
 from fsreg.tables.rows import LabelledRows, labelled_rows, loose_ids, task_ids
 from fsreg.tables.summary_rows import refuse_summary_rows
 
@@ -111,30 +111,33 @@ class AdaptedTable:
     @torch.no_grad()
     def predict(self, query: pd.DataFrame, quantiles: Sequence[float], prefix: str) -> pd.DataFrame:
         """See `TrainedModel.predict_table`. A model that gives no uncertainty adds only the mean and median."""
-        if not all(0 < level < 1 for level in quantiles):
-            raise InputError("a quantile's level must be between 0 and 1, such as 0.95")
         query = as_frame(query, self.expected)
         refuse_summary_rows(query, self.encoder.options.settled_by(query))
-        levels = {"median": 0.5} | {quantile_name(level): level for level in quantiles}
-        names = ["mean", "std", *levels]
-        if taken := [prefix + name for name in names if prefix + name in query.columns]:
+        names = summary_names(quantiles)
+        if taken := [prefix + name for name in [*names, "caution"] if prefix + name in query.columns]:
             raise InputError(f"{source(query)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
         task, x = self._tasks(query), self.encoder.encode(query)
         summaries, densities = torch.zeros(len(query), len(names), dtype=torch.float64), 0
+        cautions = np.full(len(self.sizes), "", object)
         share = (0, None, 1) if self.ranks is None else (self.ranks.global_rank, None, self.ranks.world_size)
         for tasks, rows, real in islice(self._pieces(task), *share):
-            distribution = self._adapt(tasks).distribution(x[rows])
-            summaries[rows[real]] = _summarize(distribution, list(levels.values())).cpu()[real]
+            adapted = self._adapt(tasks)
+            distribution = adapted.distribution(x[rows])
+            summaries[rows[real]] = summarize(distribution, quantiles).permute(1, 2, 0).cpu()[real]
+            cautions[list(tasks)] = "" if adapted.cautions is None else adapted.cautions
             densities += distribution.has_density
         if self.ranks is not None:
             summaries, densities = self.ranks.all_reduce((summaries, densities), reduce_op="sum")
+            cautions = np.max([self.ranks.broadcast(cautions, rank) for rank in range(self.ranks.world_size)], 0)
         if (failed := ~summaries.isfinite().all(1).cpu().numpy()).any():
             raise InputError(
                 f"{locate(query.iloc[:, 0], failed)}: this row has no finite prediction. "
                 "Are its values, and its task's support, in the units of the training data?"
             )
         columns = dict(zip(names, summaries.cpu().numpy().T, strict=True))
-        return query.assign(**{prefix + name: columns[name] for name in (names if densities else ["mean", "median"])})
+        added = {name: columns[name] for name in (names if densities else POINT_SUMMARIES)}
+        added["caution"] = joined(input_cautions(self.model.schema, x), cautions[task])
+        return query.assign(**{prefix + name: values for name, values in added.items()})
 
     def _tasks(self, query: pd.DataFrame) -> np.ndarray:
         """Each row's position among the support's tasks, or -1."""
@@ -180,22 +183,16 @@ class AdaptedTable:
             return self.model.adapt()
         sizes = torch.from_numpy(self.sizes[list(tasks), None])
         slots = torch.arange(int(sizes.max()))
-        support = Points.gather(self.x, self.y, torch.from_numpy(self.starts[list(tasks), None]) + slots, slots < sizes)
+        rows = torch.from_numpy(self.starts[list(tasks), None]) + slots
+        support = Points.gather(self.x, self.y, rows, slots < sizes)
         try:
-            return self.model.condition(support)
+            adapted = self.model.condition(support)
         except InputError as error:
             task = self.names[tasks[int(sizes.argmax())]]
             raise InputError(f"Task {task!r}: {error}" if task else error) from error
-
-
-def quantile_name(level: float) -> str:
-    """`q05` for 0.05, and `q02.5` for 0.025."""
-    return f"q{'0' * (level < 0.1)}{round(100 * level, 8):g}"
-
-
-def _summarize(distribution: Predictive, levels: list[float]) -> Tensor:
-    """The mean, the deviation and the quantiles, `(tasks, points, summaries)`. A point estimate has no spread."""
-    mean = distribution.mean
-    if not distribution.has_density:
-        return torch.stack([mean, torch.zeros_like(mean), *[mean] * len(levels)], -1)
-    return torch.stack([mean, distribution.std, *distribution.quantile(mean.new_tensor(levels)[:, None, None])], -1)
+        assert self.rows is not None
+        places, outliers = self.rows.frame.index, adapted.regressor.outliers(adapted.posterior)
+        adapted.cautions = support_cautions(
+            adapted.schema, support, outliers, lambda *at: name_row(places, int(rows[at]))
+        )
+        return adapted

@@ -22,12 +22,16 @@ class Schema(DataSummary):
     Attributes:
         x_mean: Each feature's or channel's mean.
         x_scale: One over its standard deviation, or zero if it never varied in training.
+        ranges: What the training rows spanned: see `fsreg.inputs.ranges`. None in a model from before they were kept.
+        trained_tasks: For a table, hashes of its training tasks' names and rows.
     """
 
     encoder: Encoder
     x_mean: list[float]
     x_scale: list[float]
     task_column: str | None = None
+    ranges: dict[str, Tensor] | None = None
+    trained_tasks: Tensor | None = None
 
     @classmethod
     def fit(cls, encoder: Encoder, x: Tensor, y: Tensor, *, step: float | None = None, **details: Any) -> Self:

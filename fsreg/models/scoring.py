@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from lightning import LightningModule
@@ -65,8 +65,9 @@ class ScoredModel(TrainedModel, LightningModule):
         if episodes.query.size == 0:  # nothing is held out, so the training objective decides
             scores = {"loss": self.regressor.loss(self.standardizer(episodes))}
         else:
-            distribution = self.condition(episodes.support).distribution(episodes.query.x)
-            options = {"standardized": evaluation.standardized, "thorough": self.trainer.state.fn != "fit"}
+            distribution = self.held_out(episodes)
+            costly = [evaluation.criterion] if self.trainer.state.fn == "fit" else ["crps", "joint_nll"]
+            options: dict[str, Any] = {"standardized": evaluation.standardized, "costly": costly}
             scores = score_tasks(distribution, episodes.query, self.schema, unit=evaluation.unit, **options)
         batches.append(TaskScores.of(episodes, scores))
 
@@ -81,7 +82,9 @@ class ScoredModel(TrainedModel, LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         means = self._finish_scoring()["validation"]
-        means["loss"] = next(means[name] for name in ("nll", "mse", "loss") if name in means)
+        means["loss"] = next(
+            means[name] for name in (self.data.splits.validation.criterion, "mse", "loss") if name in means
+        )
         if not self.trainer.sanity_checking:
             self.report({f"val/{name}": value for name, value in means.items()})
 

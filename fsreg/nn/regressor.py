@@ -26,6 +26,7 @@ class DataSummary:
         single_task: Whether the data is one regression problem, and not many tasks.
         training_points: Labelled points in the training split.
         grid: If all training targets lie on an even grid: the lowest, the highest and the step.
+        bounds: The lowest and highest target that the user stated, each infinite if there is none. None if unstated.
     """
 
     shape: tuple[int, ...]
@@ -36,6 +37,7 @@ class DataSummary:
     single_task: bool = False
     training_points: int = 0
     grid: list[float] | None = None
+    bounds: tuple[float, float] | None = None
 
 
 class Regressor(nn.Module, ABC):
@@ -68,6 +70,14 @@ class Regressor(nn.Module, ABC):
     @abstractmethod
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         """The distribution of the targets at `x`, `(tasks, points, ...)`."""
+
+    def held_out(self, posterior: Posterior, fold: Tensor) -> Posterior:
+        """The posterior in which only the member `fold`, `(tasks,)`, predicts each task."""
+        return posterior
+
+    def outliers(self, posterior: Posterior) -> Tensor | None:
+        """Each support point's probability of being a gross error, `(tasks, points)`, for a method that tells."""
+        return None
 
     def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
         """Called every few steps, for a method with a numerical solver to check. `average` reduces over ranks."""

@@ -29,10 +29,7 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     data.trained_encoder = model.schema.encoder
     trained_on, given = ((s.training_points, s.y_mean, s.y_std) for s in (model.schema, data.schema))
     if data.has_random_split and not all(map(math.isclose, trained_on, given)):
-        raise InputError(
-            "these are not the rows or the split that the checkpoint was trained on, so what is held out now may "
-            "have been trained on. Restore the data and its seed, or use `predict` on new data"
-        )
+        data.test_as_new_tasks(model.schema)
 
     def work(folder: RunFolder) -> dict[str, Any]:
         if folder.config.exists() or folder.results.exists():

@@ -2,21 +2,23 @@
 
 import logging
 import math
-from collections import deque
-from collections.abc import Iterator
+import warnings
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-from fsreg.errors import InputError
+from fsreg.errors import CautionWarning, InputError
+from fsreg.inference.cautions import summary
 from fsreg.inference.loading import load
 from fsreg.inputs.table import TableEncoder
 from fsreg.nn.precision import network_dtype
 from fsreg.pieces import piece_size
 from fsreg.tables.reading import join_chunks, read_chunks, read_table
-from fsreg.tables.writing import write_csv
+from fsreg.tables.writing import write_table
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ def predict_file(
     query: Path,
     output: Path,
     *,
+    quantiles: Sequence[float],
     prefix: str,
     sheet: str | None,
     encoding: str | None,
@@ -49,20 +52,25 @@ def predict_file(
     def predicted() -> Iterator[pd.DataFrame]:
         rows = None if support is None else read_table(support, expected=[*inputs, target], **reading)
         adapted = model.to(device).adapt_table(rows, ranks=ranks, **options)
+        cautions: Counter[str] = Counter()
         chunks = read_chunks(query, expected=inputs, **reading)
         for position, block in enumerate(_blocks(query, chunks, math.prod(model.schema.shape))):
-            result = model.predict_table(adapted, block, prefix=prefix)
+            result = model.predict_table(adapted, block, quantiles=quantiles, prefix=prefix)
+            cautions.update(result[f"{prefix}caution"].value_counts().to_dict())
             if plot and position == 0 and writes:
                 from fsreg.evaluation.table_plots import plot_table
 
-                plot_table(adapted, result, plot, prefix=prefix, across=plot_column)
+                plot_table(adapted, result, plot, prefix=prefix, across=plot_column, quantiles=quantiles)
             yield result
+        if writes and (line := summary(cautions)):
+            log.warning("%s See the column %r.", line, f"{prefix}caution")
         if adapted.unsupported and model.posterior is None and writes:
             log.warning("Rows whose task has no support got the prior: %s.", f"{adapted.unsupported:,}")
 
-    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+    quiet = warnings.catch_warnings(action="ignore", category=CautionWarning)  # one line stands for all blocks
+    with quiet, torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
         if writes:
-            log.info("Wrote %s rows to %s.", f"{write_csv(predicted(), output):,}", output)
+            log.info("Wrote %s rows to %s.", f"{write_table(predicted(), output):,}", output)
         else:
             deque(predicted(), maxlen=0)
 

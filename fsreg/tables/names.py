@@ -59,9 +59,13 @@ def source(frame: pd.DataFrame) -> str:
 
 def locate(column: pd.Series, flagged: np.ndarray | pd.Series) -> str:
     """The first flagged cell, as in `cells.csv, line 7, column 'mass'`."""
-    label = column.index[int(np.argmax(flagged))]
-    row = f"{label[0]}, line {label[1]}" if column.index.names == PLACE else f"Row {label}"
-    return f"{row}, column {column.name!r}"
+    return f"{name_row(column.index, int(np.argmax(flagged)), 'Row')}, column {column.name!r}"
+
+
+def name_row(index: pd.Index, position: int, word: str = "row") -> str:
+    """As in `cells.csv, line 7`, or `row 5` in a data frame."""
+    label = index[position]
+    return f"{label[0]}, line {label[1]}" if index.names == PLACE else f"{word} {label}"
 
 
 def quote_cell(column: pd.Series, flagged: np.ndarray | pd.Series) -> str:

@@ -1,4 +1,4 @@
-"""The rows that a model can learn from, and their split into training, validation and test."""
+"""The rows that a model can learn from."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -11,13 +11,11 @@ from fsreg.limits import MAX_GRID_STEPS
 from fsreg.tables.cells import as_text
 from fsreg.tables.formats import ColumnFormat, ParseOptions
 from fsreg.tables.leaks import copy_labels, surplus_copies, task_labels
-from fsreg.tables.names import find_column, listing, locate, quote_cell, source
+from fsreg.tables.names import find_column, listing, locate, name_row, quote_cell
 from fsreg.tables.summary_rows import refuse_summary_rows
 from fsreg.tables.values import exact_values, infer_kind, read_column, read_values
 
 log = logging.getLogger(__name__)
-
-TRAIN, VALIDATION, TEST = range(3)
 
 
 @dataclass
@@ -45,6 +43,14 @@ class LabelledRows:
     def sizes(self) -> np.ndarray:
         """Rows in each task."""
         return np.bincount(self.task, minlength=len(self.task_names))
+
+    def without(self, dropped: np.ndarray, reason: str) -> "LabelledRows":
+        """The other rows, with a sentence about these."""
+        first = name_row(self.frame.index, int(dropped.argmax()))
+        note = f"Rows left out {reason}: {dropped.sum():,} (the first: {first})."
+        kept = {name: getattr(self, name)[~dropped] for name in ("frame", "y", "time", "unit")}
+        remaining, task = np.unique(self.task[~dropped], return_inverse=True)
+        return replace(self, **kept, task=task, task_names=self.task_names[remaining], left_out=[*self.left_out, note])
 
 
 def labelled_rows(
@@ -99,10 +105,7 @@ def with_copies_found(rows: LabelledRows, inputs: np.ndarray, *, tasks: bool) ->
     if not tasks:
         return replace(rows, unit=copy_labels(inputs, rows.y))
     if (surplus := surplus_copies(rows.task, inputs, rows.y)).any():
-        first = locate(rows.frame.iloc[:, 0], surplus).rpartition(", column")[0]
-        note = f"Rows left out as copies of another row of their task: {surplus.sum():,} (the first: {first})."
-        kept = {name: getattr(rows, name)[~surplus] for name in ("frame", "y", "task", "time")}
-        rows, inputs = replace(rows, **kept, left_out=[*rows.left_out, note]), inputs[~surplus]
+        rows, inputs = rows.without(surplus, "as copies of another row of their task"), inputs[~surplus]
     return replace(rows, unit=task_labels(rows.task, copy_labels(inputs, rows.y))[rows.task])
 
 
@@ -119,34 +122,6 @@ def task_ids(frame: pd.DataFrame, task_column: str | None) -> pd.Series:
 def loose_ids(ids: pd.Series | pd.Index) -> pd.Series | pd.Index:
     """Task ids without what spreadsheets and typing change: letter case and leading zeros."""
     return ids.str.lower().str.replace(r"^0+(\d)", r"\1", regex=True)
-
-
-def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np.ndarray:
-    """Each row's split, by `time`, `task` or `row`.
-
-    By time, all tasks are cut at the same two moments, so that none shows the future of another. Tasks of one row
-    cannot be scored, so they are never held out.
-    """
-    if by == "time":
-        distinct, units = len(np.unique(rows.time)), "different times"
-    else:
-        scorable = np.unique(rows.unit[rows.sizes[rows.task] > 1] if by == "task" else rows.unit)
-        distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "different rows"
-    count = max(1, int(held_out * distinct))
-    if distinct < 3:
-        raise InputError(
-            f"{source(rows.frame)} has {distinct} {units} with a target, and training, validation and test need one "
-            "each. Add data, or check the options `task_column` and `time_column`."
-        )
-    if by == "time":
-        times = np.unique(rows.time)
-        first, second = np.searchsorted(times, np.quantile(rows.time, [1 - 2 * held_out, 1 - held_out], method="lower"))
-        first = min(first, distinct - 3)
-        return np.searchsorted(times[[first, np.clip(second, first + 1, distinct - 2)]], rows.time)
-    scorable = np.random.default_rng(seed).permutation(scorable)
-    split = np.full(rows.unit.max() + 1, TRAIN)
-    split[scorable[:count]], split[scorable[count : 2 * count]] = VALIDATION, TEST
-    return split[rows.unit]
 
 
 def target_resolution(y: np.ndarray) -> float | None:

@@ -1,12 +1,14 @@
-"""Data frames to a CSV file that is safe to open in a spreadsheet."""
+"""Data frames to Parquet, or to a CSV file that is safe to open in a spreadsheet."""
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 from pandas.api.types import is_numeric_dtype
 
 from fsreg.errors import InputError
@@ -16,16 +18,30 @@ from fsreg.tables.cells import TEXT
 from fsreg.tables.numbers import PLAIN
 
 
-def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
+def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> int:
     """Write the chunks one after another, and return the number of rows. After a failure, `path` is as it was."""
-    rows = 0
     with writing(path) as file:
-        for position, chunk in enumerate(chunks):
-            header = _defuse(pd.Series(chunk.columns)).tolist() if position == 0 else False
-            cells = pd.concat([_defuse(column) for _, column in chunk.reset_index(drop=True).items()], axis=1)
-            cells.to_csv(file, header=header, index=False, lineterminator="\r\n")
-            rows += len(chunk)
-    return rows
+        return sum(map(len, (_as_parquet if path.suffix.lower() == ".parquet" else _as_csv)(chunks, file)))
+
+
+def _as_csv(chunks: Iterable[pd.DataFrame], file: BinaryIO) -> Iterator[pd.DataFrame]:
+    for position, chunk in enumerate(chunks):
+        header = _defuse(pd.Series(chunk.columns)).tolist() if position == 0 else False
+        cells = pd.concat([_defuse(column) for _, column in chunk.reset_index(drop=True).items()], axis=1)
+        cells.to_csv(file, header=header, index=False, lineterminator="\r\n")
+        yield chunk
+
+
+def _as_parquet(chunks: Iterable[pd.DataFrame], file: BinaryIO) -> Iterator[pd.DataFrame]:
+    with ExitStack() as stack:
+        writer = None
+        for chunk in chunks:
+            mixed = chunk.select_dtypes(object, exclude=TEXT).columns  # a workbook's column may hold any type
+            table = pa.Table.from_pandas(chunk.astype(dict.fromkeys(mixed, TEXT)), preserve_index=False)
+            table = table.replace_schema_metadata()
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+            writer.write_table(table.cast(writer.schema))
+            yield chunk
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

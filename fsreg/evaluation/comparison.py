@@ -1,0 +1,93 @@
+"""A table's model against simple ones, on the same episodes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import torch
+
+from fsreg.distributions import Affine, Gaussian, Predictive
+from fsreg.episodes import Episodes
+from fsreg.evaluation.baselines import MixedModel, support_mean
+from fsreg.evaluation.metrics import TaskScores, estimate, score_tasks
+from fsreg.evaluation.table_rows import TableRows
+from fsreg.evaluation.text import BASELINES
+from fsreg.inference.model import TrainedModel
+from fsreg.inputs.numbers import NumberColumn
+from fsreg.inputs.ranges import column_features
+from fsreg.tables.names import name_key
+
+Method = Callable[[Episodes], Predictive]
+
+_MOST_ROWS = 100_000
+
+
+def baselines(model: TrainedModel, table: TableRows) -> dict[str, Method]:
+    """Each of `BASELINES` that applies. Like the model's members, none is fitted to a task that it predicts."""
+    methods: dict[str, Method] = {}
+    if model.posterior is None:
+        methods["no_support"] = lambda e: model.held_out(replace(e, support=e.support.columns(slice(0))))
+    if not table.training.any():
+        return methods
+    schema, rows = model.schema, table.training.nonzero()[:, 0]
+    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+    placed = column_features(schema.encoder) if len(schema.shape) == 1 else []
+    linear = torch.tensor([i for column, at in placed if column.is_linear for i in range(at.start, at.stop)]).long()
+    times = [
+        at.start for c, at in placed if isinstance(c, NumberColumn) and name_key(c.name) == name_key(table.time_column)
+    ]
+    slope = linear.tolist().index(times[0]) if times and table.time_column else None
+    x_mean, x_scale = (torch.tensor(values, dtype=torch.float64)[linear] for values in (schema.x_mean, schema.x_scale))
+
+    def features(x: torch.Tensor, dims: int) -> torch.Tensor:
+        return (x.flatten(dims)[..., linear] - x_mean) * x_scale
+
+    x, y, task = features(table.x[rows], 1), (table.y[rows] - schema.y_mean) / schema.y_std, table.task[rows]
+    fold = torch.full_like(task, -1) if table.folds is None else table.folds[task]
+    mixed = [
+        MixedModel.fit(x[fold != k], y[fold != k], task[fold != k], slope) for k in range(max(int(fold.max()), 0) + 1)
+    ]
+    sizes = task.bincount()
+    within = (y - (task.bincount(y) / sizes)[task]).square().sum() / max(len(y) - int(sizes.count_nonzero()), 1)
+
+    def mixed_model(episodes: Episodes) -> Gaussian:
+        own = (
+            torch.zeros(episodes.tasks).long() if episodes.fold is None else episodes.fold,
+            torch.arange(episodes.tasks),
+        )
+        each = [one.predict(episodes) for one in mixed]
+        return Gaussian(torch.stack([one.mean for one in each])[own], torch.stack([one.variance for one in each])[own])
+
+    def in_own_units(predict: Method) -> Method:
+        def method(episodes: Episodes) -> Predictive:
+            support, query = (
+                replace(part, x=features(part.x, 2), y=(part.y - schema.y_mean) / schema.y_std)
+                for part in (episodes.support, episodes.query)
+            )
+            return Affine(predict(replace(episodes, support=support, query=query)), schema.y_mean, schema.y_std)
+
+        return method
+
+    simple: dict[str, Method] = {
+        "support_mean": lambda e: support_mean(e, max(within.item(), 1e-12)),
+        "mixed_model": mixed_model,
+    }
+    methods |= {name: in_own_units(method) for name, method in simple.items()}
+    return {name: methods[name] for name in BASELINES if name in methods}
+
+
+def score_method(method: Method, batches: Iterable[Episodes], model: TrainedModel) -> TaskScores:
+    scores = [(e, score_tasks(method(e), e.query, model.schema, unit=1.0, costly=["crps"])) for e in batches]
+    return TaskScores.join([TaskScores.of(*pair) for pair in scores])
+
+
+def verdict(own: TaskScores, others: dict[str, TaskScores]) -> str:
+    """One sentence on whether the model beat the best of the others, by their difference on each task."""
+    score = "crps" if "crps" in own.columns else "mse"
+    name, best = min(others.items(), key=lambda other: other[1].columns[score].mean().item())
+    gain = estimate((best.columns[score] - own.columns[score]) / best.columns[score].mean(), own.columns["group"])
+    size, side = abs(gain["mean"]), "lower" if gain["mean"] > 0 else "higher"
+    error = "" if gain["sem"] is None else f" ± {gain['sem']:.1%}"
+    detail = f"its {score.upper()} is {size:.1%}{error} {side} than that of the best of them, {BASELINES[name]}."
+    if size <= 2 * (gain["sem"] or 0):
+        return f"fsreg ties with the simple models: {detail}"
+    return f"fsreg {'beats' if gain['mean'] > 0 else 'loses to'} the simple models: {detail}"

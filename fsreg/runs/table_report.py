@@ -1,0 +1,153 @@
+"""What a run on a user's table reports beside its scores."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from fsreg.datamodules.base import EpisodicData, seeded
+from fsreg.episodes import Episodes
+from fsreg.evaluation import insights
+from fsreg.evaluation.comparison import baselines, score_method, verdict
+from fsreg.evaluation.gross_errors import gross_errors
+from fsreg.evaluation.table_rows import TableRows
+from fsreg.evaluation.text import as_csv
+from fsreg.files import replace_text
+from fsreg.inputs.categories import CategoryColumn
+from fsreg.inputs.numbers import NumberColumn
+from fsreg.inputs.ranges import column_features
+from fsreg.models.base import Model
+from fsreg.runs.folder import RunFolder
+from fsreg.tables.names import name_key, name_row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+_EPISODES, _MAIN_INPUTS = 96, 4
+_MOST_SUPPORT, _MOST_QUERY = 300, 100  # of a single task
+
+
+class TableReport:
+    """The simple models' scores, the gross errors and the insights of a model that has just been tested."""
+
+    def __init__(self, model: Model, data: EpisodicData, table: TableRows) -> None:
+        self.model, self.data, self.table, self.simple = model.eval(), data, table, baselines(model, table)
+        self.placed = column_features(model.schema.encoder) if len(model.schema.shape) == 1 else []
+
+    @torch.no_grad()
+    def add_to(self, results: dict[str, Any], folder: RunFolder) -> None:
+        results["baselines"] = {}
+        for name, own in self.model.scores.items() if self.simple else ():
+            batches = list(self.data.evaluation_batches(name))
+            others = {simple: score_method(method, batches, self.model) for simple, method in self.simple.items()}
+            results["test"][name]["verdict"] = verdict(own, others)
+            for simple, scores in others.items():
+                summary = scores.sizes() | scores.summary()
+                results["baselines"].setdefault(simple, {}).update(summary if name == "heldout" else {name: summary})
+        results |= {"gross_errors": self._report_gross_errors(folder), "insights": self.insights}
+
+    def _report_gross_errors(self, folder: RunFolder) -> int:
+        table, target = self.table, self.model.schema.target
+        found = gross_errors(self.model, table).tolist()
+        if rows := [
+            [name_row(table.places, i), table.task_names[int(table.task[i])], table.y[i].item()] for i in found
+        ]:
+            replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", target], *rows]))
+            first = f"the first: {rows[0][2]:g} in {rows[0][0]}"
+            log.warning("Values of %r taken for gross errors: %s (%s). See %s.", target, f"{len(rows):,}", first, path)
+        return len(rows)
+
+    def _draw(self, support: int) -> Episodes:
+        """A few held-out episodes whose supports are full, if most can be."""
+        scored = self.data.splits.test["heldout"]
+        episodes = next(
+            self.data.batches(replace(scored, tasks=min(scored.tasks, _EPISODES), support=support), "insights")
+        )
+        if self.model.posterior is not None:
+            generator = seeded(self.data.seed, "insights")
+            for name, most in (("support", _MOST_SUPPORT), ("query", _MOST_QUERY)):
+                rows = torch.randperm((points := getattr(episodes, name)).size, generator=generator)[:most]
+                setattr(episodes, name, points.map(lambda part, rows=rows: part[:, rows]))
+        sizes = episodes.support.present.sum(1)
+        full = sizes >= sizes.median()
+        return replace(episodes, support=episodes.support.columns(slice(int(sizes.median())))).map(
+            lambda part: part[full]
+        )
+
+    @cached_property
+    def insights(self) -> dict[str, Any]:
+        model, support = self.model, self.data.splits.test["heldout"].support
+        found: dict[str, Any] = {}
+        typical = int(self.table.task.bincount().median())
+        episodes = self._draw(max(support, min(3 * support, 2 * typical // 3)))
+        if model.regressor.conditions_on_support and episodes.support.size:
+            methods = {"fsreg": model.held_out} | {k: v for k, v in self.simple.items() if k != "no_support"}
+            found["support_sizes"] = insights.support_sizes(model, methods, episodes)
+        if self.placed:
+            episodes = self._draw(support)
+            found["importance"] = insights.importance(model, self.table, episodes)
+            drawn = {column.name for column, _ in self.placed if isinstance(column, NumberColumn | CategoryColumn)}
+            main = [name for name in found["importance"] if name in drawn][:_MAIN_INPUTS]
+            found["effects"] = insights.effects(model, self.table, episodes, main)
+        return found | {"tasks": {title: name for title, (name, _) in self._examples.items()}}
+
+    @cached_property
+    def _examples(self) -> dict[str, tuple[str, int]]:
+        """Two typical tasks and the two worst, each with its name and the position of a middling episode of it."""
+        scores, names = self.model.scores[list(self.model.scores)[-1]].columns, self.table.task_names
+        error, group = scores.get("crps", scores["mse"]), scores["group"].long()
+        groups = group.unique()
+        ranked = groups[(group.bincount(error) / group.bincount())[groups].argsort()].tolist()
+        places = {"typical": len(ranked) // 2, "worst": len(ranked) - 1}
+        if len(ranked) >= 8:
+            places = {"typical": len(ranked) // 2, "also typical": len(ranked) // 2 - 1} | {
+                "second worst": -2,
+                "worst": -1,
+            }
+        examples = {}
+        for title, place in list(places.items())[: len(ranked)]:
+            own = (group == ranked[place]).nonzero()[:, 0]
+            examples[title] = (
+                names[ranked[place]] if len(names) > 1 else "",
+                int(own[error[own].argsort()[len(own) // 2]]),
+            )
+        return examples
+
+    def figures(self) -> Iterator[tuple[str, "Figure"]]:
+        from fsreg.evaluation import insight_plots, plots
+
+        found, target, shown = self.insights, self.model.schema.target, {}
+        if "support_sizes" in found:
+            yield "support_sizes", insight_plots.support_sizes(found["support_sizes"], target)
+        if "importance" in found:
+            yield "importance", insight_plots.importance(found["importance"])
+        if found.get("effects"):
+            yield "effects", insight_plots.effects(found["effects"], {c.name: c for c, _ in self.placed}, target)
+        batches = list(self.data.evaluation_batches(list(self.model.scores)[-1]))
+        starts = np.cumsum([0, *(batch.tasks for batch in batches)])
+        for title, (name, position) in self._examples.items():
+            batch = int(starts.searchsorted(position, "right")) - 1
+            shown[f"{name[:30]} ({title})" if name else title] = plots.Task.take(
+                self.model, batches[batch], position - starts[batch]
+            )
+        yield "tasks", insight_plots.tasks(shown, self._leading_input())
+
+    def _leading_input(self) -> tuple[NumberColumn, slice] | None:
+        """The time, or else a number that varies within tasks and matters more than all other such inputs together."""
+        table, rises = self.table, self.insights.get("importance", {})
+        within = (table.x[1:10_000] != table.x[: len(table.x[:10_000]) - 1])[table.task[:10_000].diff() == 0].any(0)
+        varying = {c.name: (c, place) for c, place in self.placed if c.name in rises and within[place].any()}
+        total = sum(max(rises[name]["mean"], 0) for name in varying)
+        for name, (column, place) in varying.items():
+            leads = (
+                name_key(name) == name_key(table.time_column) if table.time_column else 2 * rises[name]["mean"] >= total
+            )
+            if isinstance(column, NumberColumn) and (leads or len(varying) == 1):
+                return column, place
+        return None
