@@ -159,6 +159,11 @@ def test_other_formats_read_alike(tmp_path, name):
     assert_is_the_clean_table(read_table(tmp_path / name))
 
 
+def test_a_name_that_lost_its_brackets_to_a_list_is_found():
+    frame = pd.DataFrame(columns=["[Na+]", "[K+]", "K+"])
+    assert [find_column(frame, name).name for name in ("Na+", "k+", "[k+]")] == ["[Na+]", "K+", "[K+]"]
+
+
 def test_a_folder_names_its_tasks_after_the_files(tmp_path):
     saved(tmp_path, "x,y\n1,2\n", "007.csv")
     saved(tmp_path, "Y;X\n4;3\n", "b.CSV")

@@ -1,10 +1,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from fsreg.pieces import in_pieces
 
 _LUMINANCE = (0.299, 0.587, 0.114)
 _LARGE_PIXELS = 4_000_000
-_ONE_LARGE_PICTURE = Lock()  # several at once would take gigabytes
 
 
 @dataclass
@@ -66,8 +64,11 @@ class Images(Encoder):
         if len(array) == 0 and array.ndim == 1:
             return torch.empty(0, *shape, dtype=torch.uint8)
         if array.dtype.kind in "OU":
-            with ThreadPoolExecutor(4) as pool:
-                return torch.cat(list(pool.map(self._read, array.flat))).reshape(*array.shape, *shape)
+            # Large pictures are read one by one, and in this thread, since each thread keeps the memory that it used.
+            with ThreadPoolExecutor(8) as pool:
+                small = list(pool.map(self._read_if_small, array.flat))
+            read = [self._read(path) if one is None else one for path, one in zip(array.flat, small, strict=True)]
+            return torch.cat(read).reshape(*array.shape, *shape)
         if array.shape[-1] != 3:
             array = array[..., None]
         if array.dtype != np.uint8 or array.ndim not in (4, 5) or _has_other_channels(array):
@@ -81,12 +82,14 @@ class Images(Encoder):
             *array.shape[:-3], *shape
         )
 
+    def _read_if_small(self, path: str | PathLike[str]) -> Tensor | None:
+        with _opened(path) as image:
+            return None if _is_large(image) else self._fit(self._pixels(image))
+
     def _read(self, path: str | PathLike[str]) -> Tensor:
         with _opened(path) as image:
-            if large := image.width * image.height > _LARGE_PIXELS:
-                image.draft(None, (self._ample_side,) * 2)  # a JPEG is then decoded at a fraction of its size
-            with _ONE_LARGE_PICTURE if large else nullcontext():
-                return self._fit(self._pixels(image))
+            image.draft(None, (self._ample_side,) * 2)  # a JPEG is then decoded at a fraction of its size
+            return self._fit(self._pixels(image))
 
     @property
     def _ample_side(self) -> int:
@@ -108,7 +111,7 @@ class Images(Encoder):
             self._require_8_bits()
         clear = self.background is not None and image.has_transparency_data and image.mode != "F"
         image = image.convert("RGBA" if clear else mode)
-        if image.width * image.height > _LARGE_PIXELS:
+        if _is_large(image):
             image = image.reduce(max(1, min(image.size) // self._ample_side))
         if self.background is not None and clear:
             image = Image.alpha_composite(Image.new("RGBA", image.size, (self.background,) * 3), image).convert(mode)
@@ -138,6 +141,10 @@ def _opened(path: str | PathLike[str]) -> Iterator[Image.Image]:
             yield image
     except (OSError, ValueError, AttributeError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {error}") from error
+
+
+def _is_large(image: Image.Image) -> bool:
+    return image.width * image.height > _LARGE_PIXELS
 
 
 def _is_deep(image: Image.Image) -> bool:

@@ -50,7 +50,10 @@ def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
 def _matches(header: pd.Index, name: str) -> list[int]:
     if name in header:
         return header.get_indexer_for([name]).tolist()
-    return [position for position, column in enumerate(header) if name_key(column) == name_key(name)]
+    keys = [name_key(column) for column in header]
+    # On the command line, `--data.ignore [Na+]` is a list that holds `Na+`.
+    wanted = name_key(name) if name_key(name) in keys else name_key(f"[{name}]")
+    return [position for position, key in enumerate(keys) if key == wanted]
 
 
 def source(frame: pd.DataFrame) -> str:
