@@ -1,11 +1,12 @@
 """The stream of episodes that every data module shares."""
 
+import copy
 import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -15,14 +16,15 @@ from torch import Generator, Tensor
 from fsreg.blueprint import Recorded
 from fsreg.datamodules.augmentation import Augmentation
 from fsreg.datamodules.samplers import Sampler, split_points
-from fsreg.episodes import Episodes, Points
+from fsreg.episodes import Episodes, Points, concatenate
 from fsreg.errors import InputError
 from fsreg.evaluation.table_rows import TableRows
 from fsreg.inputs import Encoder
 from fsreg.inputs.ranges import fit_ranges
 from fsreg.inputs.schema import Schema
 
-_NUMBERS_IN_A_BATCH = 2**22  # of an evaluation. It decides which episodes are drawn, so it is the same on every device
+_NUMBERS_IN_A_BATCH = 2**22  # of an evaluation
+_DRAWN_TOGETHER = 16
 
 
 @dataclass
@@ -220,22 +222,31 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         return self.batches(chosen, name, rank, ranks)
 
     def batches(self, chosen: EvaluationSet, name: str, rank: int = 0, ranks: int = 1) -> Iterator[Episodes]:
-        """The episodes of any evaluation set. They depend on its `name` and the data's seed."""
+        """The episodes of any evaluation set. Each depends on its index, the set's `name` and the data's seed alone."""
         points = chosen.support + chosen.query
         at_once = max(1, _NUMBERS_IN_A_BATCH // (points * max(points, math.prod(self.schema.shape))))
+
+        @lru_cache(maxsize=1)
+        def block(first: int) -> Episodes:
+            generator = seeded(self.seed, name, first)
+            drawn = chosen.sampler.draw(_DRAWN_TOGETHER, chosen.support, chosen.query, generator, first)
+            return replace(self._complete(drawn, generator), index=torch.arange(first, first + _DRAWN_TOGETHER))
+
         for first in range(0, chosen.tasks, at_once):
-            generator, tasks = seeded(self.seed, name, first), min(at_once, chosen.tasks - first)
-            episodes = chosen.sampler.draw(tasks, chosen.support, chosen.query, generator, first)
-            episodes = replace(self._complete(episodes, generator), index=torch.arange(first, first + tasks))
+            tasks = min(at_once, chosen.tasks - first)
+            starts = range(first - first % _DRAWN_TOGETHER, first + tasks, _DRAWN_TOGETHER)
+            episodes = concatenate([block(at).select(slice(max(first - at, 0), first + tasks - at)) for at in starts])
             # Ranks must take equally many batches, so one with no task left repeats a task that is not scored.
             filler = replace(episodes.select(slice(1)), index=torch.tensor([-1]))
             yield episodes.select(slice(rank, None, ranks)) if rank < tasks else filler
 
     def _training_batches(self) -> Iterator[Episodes]:
         trainer: Any = self.trainer
-        batches = trainer.accumulate_grad_batches
-        for step in range(trainer.global_step * batches, trainer.max_steps * batches):
-            yield self.training_batch(step, trainer.global_rank, trainer.world_size)
+        parts, ranks, whole = trainer.accumulate_grad_batches, trainer.world_size, copy.copy(self)
+        whole.tasks_per_step *= parts  # accumulated batches are the parts of one larger batch
+        for step in range(trainer.global_step, trainer.max_steps):
+            for part in range(parts):
+                yield whole.training_batch(step, part * ranks + trainer.global_rank, parts * ranks)
 
     def check_ranks(self, ranks: int) -> None:
         if self.tasks_per_step % ranks:

@@ -112,3 +112,11 @@ class Episodes:
 
     def to(self, device: torch.device) -> Self:
         return self.map(lambda part: part.to(device, non_blocking=device.type == "cuda"))
+
+
+def concatenate(batches: list[Any]) -> Any:
+    """The tasks of several `Episodes` or `Points` of one size, in one. The seed is that of the first."""
+    first = batches[0]
+    if isinstance(first, Episodes | Points):
+        return type(first)(**{name: concatenate([getattr(one, name) for one in batches]) for name in vars(first)})
+    return torch.cat(batches) if isinstance(first, Tensor) else first

@@ -16,6 +16,7 @@ LEVELS = [step / 20 for step in range(1, 20)]
 """The quantile levels at which calibration is measured."""
 
 _MAX_JOINT_POINTS = 2000
+_CIRCLE_POINTS = 64
 
 
 class Estimate(TypedDict):
@@ -44,7 +45,8 @@ def score_tasks(
     error = distribution.mean - y
     by_point["mse"] = (error / unit) ** 2
     if schema.period is not None:
-        by_point["angular_error"] = 360 * ((error / schema.period + 0.5) % 1 - 0.5).abs()
+        turns = (circular_mean(distribution, schema.period) - y) / schema.period
+        by_point["angular_error"] = 360 * ((turns + 0.5) % 1 - 0.5).abs()
     if standardized:
         by_point["mrae"] = error.abs() / (y - schema.y_mean).abs().clamp(min=1e-6 * schema.y_std)
     if distribution.has_density:
@@ -58,6 +60,16 @@ def score_tasks(
     if "joint_nll" in costly and distribution.has_joint and query.size <= _MAX_JOINT_POINTS:
         scores["joint_nll"] = -distribution.joint_log_prob(continuous_y, query.mask) / query.count - math.log(unit)
     return scores
+
+
+def circular_mean(distribution: Predictive, period: float) -> Tensor:
+    """The direction of the mean point on the circle. The plain mean of 1° and 359° is on the wrong side."""
+    mean = distribution.mean
+    if not distribution.has_density:
+        return mean
+    levels = (torch.arange(_CIRCLE_POINTS).to(mean).view(-1, 1, 1) + 0.5) / _CIRCLE_POINTS
+    angles = (distribution.quantile(levels) - mean) * (math.tau / period)
+    return mean + torch.atan2(angles.sin().sum(0), angles.cos().sum(0)) * (period / math.tau)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import nn
@@ -14,6 +14,7 @@ from fsreg.inference.checkpoint import FORMAT_VERSION, write_checkpoint
 from fsreg.inference.prediction import Adapted, Prediction, as_points
 from fsreg.inputs.labels import check_one_task, index_of
 from fsreg.inputs.schema import Schema, Standardizer
+from fsreg.nn.features import Features
 from fsreg.nn.regressor import Posterior, Regressor
 
 if TYPE_CHECKING:
@@ -63,13 +64,24 @@ class TrainedModel(Recorded, nn.Module):
 
     def build(self, schema: Schema) -> None:
         """Create the parameters for this data."""
+        default = torch.get_default_dtype()
         try:
+            torch.set_default_dtype(torch.float32)  # each part chooses its own precision: see `double`
+            for module in self.modules():
+                if isinstance(module, Features | nn.LazyLinear):
+                    module.float()
             self.regressor.build(schema)
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:
             raise InputError(f"the model's settings do not work on this data: {error}") from error
+        finally:
+            torch.set_default_dtype(default)
         self.schema, self.standardizer = schema, Standardizer(schema)
+
+    def double(self) -> Self:
+        """Changes nothing: inputs, GPs and outputs are in float64 already, and networks always in float32."""
+        return self
 
     def predict(
         self, support_x: Any = None, support_y: Any = None, query_x: Any = None, *, mask: Any = None

@@ -52,12 +52,21 @@ class ScoredModel(TrainedModel, LightningModule):
 
     def report(self, metrics: dict[str, float]) -> None:
         """Send `metrics` to loggers and callbacks. `self.log` would cost a quarter of a small step for each."""
+        if self.trainer.state.fn != "fit":  # `validate` and `test` return only what goes this way
+            self.log_dict(metrics | {"step": float(self.trained_steps)})
+            return
         self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
         for logger in self.loggers:
             logger.log_metrics(metrics, step=self.trained_steps)
 
     def _start_scoring(self, sets: dict[str, EvaluationSet]) -> None:
         self._scoring: list[tuple[str, EvaluationSet, list[TaskScores]]] = [(*item, []) for item in sets.items()]
+
+    def _costly(self, evaluation: EvaluationSet) -> list[str]:
+        """In training, a costly score is taken only if it chooses the checkpoint or a callback monitors it."""
+        trainer: Any = self.trainer
+        used = {f"val/{evaluation.criterion}", *(getattr(callback, "monitor", None) for callback in trainer.callbacks)}
+        return [name for name in ("crps", "joint_nll") if trainer.state.fn != "fit" or f"val/{name}" in used]
 
     def _score(self, episodes: Episodes, batch_idx: int, dataloader_idx: int = 0) -> None:
         _, evaluation, batches = self._scoring[dataloader_idx]
@@ -66,8 +75,7 @@ class ScoredModel(TrainedModel, LightningModule):
             scores = {"loss": self.regressor.loss(self.standardizer(episodes))}
         else:
             distribution = self.held_out(episodes)
-            costly = [evaluation.criterion] if self.trainer.state.fn == "fit" else ["crps", "joint_nll"]
-            options: dict[str, Any] = {"standardized": evaluation.standardized, "costly": costly}
+            options: dict[str, Any] = {"standardized": evaluation.standardized, "costly": self._costly(evaluation)}
             scores = score_tasks(distribution, episodes.query, self.schema, unit=evaluation.unit, **options)
         batches.append(TaskScores.of(episodes, scores))
 
