@@ -77,7 +77,7 @@ def test_ordinary_savings_read_alike(tmp_path, saving, expected):
     [
         ("my dose\n5 mg\n6 mg\n", ["5 mg", "6 mg"]),
         ("my dose\n1,5\n2,5\n", ["1,5", "2,5"]),
-        ('my dose\n1\n""\n\n3\n', ["1", "", "3"]),
+        ('my dose\n1\n""\n\n3\n\n', ["1", "", "", "3"]),
         ("Operator,Ann\nSite,Oslo\nmy dose,y\n1,2\n", ["1"]),
     ],
 )

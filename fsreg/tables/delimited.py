@@ -52,7 +52,7 @@ def read_delimited(file: Path, encoding: str | None, expected: Sequence[str], ce
         while more:
             lines, flat = _even_rows(file, records, count, len(header), separator)
             frame = _frame(file, lines, flat, len(header), names)
-            frame.attrs["separator"], more = separator, len(lines) == count
+            frame.attrs["separator"], more = separator, len(lines) >= count
             yield frame
 
 
@@ -116,6 +116,7 @@ def _even_rows(
     """The lines of the next `count` rows, and their cells end to end."""
     lines: list[int] = []
     flat: list[str] = []
+    blank = None
     for first, last, row in records:
         if last > first and any(_holds_rows(cell, width, separator) for cell in row):
             raise InputError(
@@ -123,6 +124,7 @@ def _even_rows(
             )
         if len(row) != width or (width == 1 and row[0].isspace()):
             if not "".join(row).strip():
+                blank = blank or first
                 continue
             if len(row) < width or "".join(row[width:]).strip():
                 raise InputError(
@@ -130,9 +132,13 @@ def _even_rows(
                     f"{width}. Correct or delete the line, name every column, and quote cells that hold {separator!r}."
                 )
             del row[width:]
+        if blank and width == 1:  # in a lone column, that is how a spreadsheet saves an empty cell
+            lines += range(blank, first)
+            flat += [""] * (first - blank)
+        blank = None
         lines.append(first)
         flat += row
-        if len(lines) == count:
+        if len(lines) >= count:
             break
     return lines, flat
 
@@ -152,7 +158,7 @@ def _frame(file: Path, lines: list[int], flat: list[str], width: int, names: dic
     cells, index = pc.utf8_trim_whitespace(pa.array(flat, pa.large_string())), np.array(lines, int)
     filled = np.array(pc.not_equal(cells, ""), bool).reshape(-1, width)
     report_unread(file, "a cell outside the named columns", index[np.delete(filled, list(names), 1).any(1)].tolist())
-    kept = filled[:, list(names)].any(1) | (width == 1)  # in a lone column, `""` is a row whose value is missing
+    kept = filled[:, list(names)].any(1) | (width == 1)  # in a lone column, an empty cell is still a row
     report_unread(file, "an empty row", index[~kept & (index < index[kept].max(initial=0))].tolist())
     starts = np.flatnonzero(kept) * width
     return pd.DataFrame({name: pd.array(cells.take(starts + at), TEXT) for at, name in names.items()}, index[kept])
