@@ -90,12 +90,8 @@ def _find_separator(file: Path, head: list[str], expected: Sequence[str]) -> str
     if not names(best) and 2 * regularity(best) < regularity(" "):
         whole = any(count_names([line.strip().strip('"')], expected) for line in head[:30])
         return " " if not whole and len(cuts[" "][0]) > 1 else ","
-    if (
-        best == ","
-        and cuts[","]
-        and len(cuts[","][0]) == 1
-        and all(re.fullmatch(r"[-\d,.\s]*", line) for line in head[1:])
-    ):
+    only_numbers = all(re.fullmatch(r"[-\d,.\s]*", line) for line in head[1:])
+    if best == "," and only_numbers and head and head[0].strip() and "," not in head[0]:
         return ";"  # one column of numbers with decimal commas
     return best if regularity(best) or names(best) else ","
 

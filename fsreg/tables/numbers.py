@@ -55,8 +55,9 @@ def parse_numbers(column: pd.Series, options: ParseOptions, trained: ColumnForma
         values, mark = plain, "point" if (np.modf(plain)[0] != 0)[np.isfinite(plain)].any() else mark
     else:
         parts = split_amounts(column)
-        by_currency: DecimalMark | None = "point" if parts["unit"].isin(["$", "£", "¥"]).any() else None
-        mark = options.decimal or _decimal_mark(column, parts["number"], options.shown_decimal, known or by_currency)
+        if not mark and parts["unit"].isin(["$", "£", "¥"]).any():  # in $1,200 the comma marks thousands
+            known = "point"
+        mark = options.decimal or _decimal_mark(column, parts["number"], options.shown_decimal, known)
         values = parts["value"].fillna(_to_floats(parts["number"], mark or "point") * parts["sign"]).to_numpy()
         censoring, units = parts["censoring"].to_numpy(np.int8), parts["unit"].to_numpy(object)
     values, unit = _in_one_unit(column, values, units, trained)
@@ -66,33 +67,38 @@ def parse_numbers(column: pd.Series, options: ParseOptions, trained: ColumnForma
 def split_amounts(column: pd.Series) -> pd.DataFrame:
     """Each cell's `number` as text, with its `sign`, `unit` and `censoring`; or its `value`, if that needs no mark."""
     text = pc.replace_substring(text_array(column), "−", "-")
-    number, values = np.array(text, object), np.full(len(text), np.nan)
-    sign, censoring, unit = np.ones(len(text)), np.zeros(len(text)), np.full(len(text), "", object)
-    worded = np.flatnonzero(~matches(text, PLAIN))
-    number[worded] = ""
-    found = pc.extract_regex(text.take(worded), _AMOUNT)
-    amounts, found = worded[np.array(found.is_valid(), bool)], found.drop_null()
-    part = {field.name: np.array(found.field(field.name), object) for field in found.type}
-    part["unit"] += np.where(part["open"] == "", part["close"], "")  # as in W/(m·K)
-    number[amounts] = np.where((part["open"] == "") | (part["close"] != ""), part["number"], "")
-    sign[amounts] = np.where((part["open"] + part["sign"] + part["minus"] != "") & (part["sign"] != "+"), -1, 1)
-    censoring[amounts] = 1 * np.isin(part["limit"], [">", "≥"]) - np.isin(part["limit"], ["<", "≤"])
-    unit[amounts] = [
-        re.sub(r"(?<=^[a-z]{2})([a-z]*)s$", r"\1", name.strip()) for name in part["currency"] + part["unit"]
-    ]
-
-    durations = np.flatnonzero(matches(text, _DURATIONS))
-    values[durations], unit[durations] = [_seconds(cell) for cell in text.take(durations).to_pylist()], DURATION
+    parts, values = _written_amounts(text), np.full(len(text), np.nan)
+    durations = matches(text, _DURATIONS)
+    values[durations] = [_seconds(cell) for cell in text.filter(durations).to_pylist()]
+    parts["unit"][durations] = DURATION
     if (short := matches(text, r"\d+:\d\d")).any() and matches(text, r"\d+:\d\d:\d\d").any():
         raise InputError(f"{quote_cell(column, short)} could end in minutes or seconds. Write each cell as h:mm:ss.")
     if matches(text, rf"(?i:true|false)|[01](\.0)?|{MISSING}").all():
         values[matches(text, "(?i)true")], values[matches(text, "(?i)false")] = 1, 0
     if not holds_text(column):  # a spreadsheet's numbers, among its words, have no decimal mark to doubt
-        typed = np.array([isinstance(cell, Real | Decimal) and type(cell) is not np.timedelta64 for cell in column])
-        values[typed.nonzero()] = column[typed].astype(object).astype(float)
-        number[typed.nonzero()] = ""
-    parts = {"number": pd.array(number, TEXT), "sign": sign, "unit": unit, "censoring": censoring, "value": values}
-    return pd.DataFrame(parts)
+        typed = np.flatnonzero(
+            [isinstance(cell, Real | Decimal) and type(cell) is not np.timedelta64 for cell in column]
+        )
+        values[typed], parts["number"][typed] = column.iloc[typed].astype(object).astype(float), ""
+    return pd.DataFrame(parts | {"number": pd.array(parts["number"], TEXT), "value": values})
+
+
+def _written_amounts(text: pa.Array) -> dict[str, np.ndarray]:
+    """Take texts such as `<0.5 mg` and `($1,200)` apart. The `number` of any other text is empty."""
+    number, unit = np.array(text, object), np.full(len(text), "", object)
+    sign, censoring = np.ones(len(text)), np.zeros(len(text))
+    worded = np.flatnonzero(~matches(text, PLAIN))
+    found = pc.extract_regex(text.take(worded), _AMOUNT)
+    amounts, found = worded[np.array(found.is_valid(), bool)], found.drop_null()
+    part = {field.name: np.array(found.field(field.name), object) for field in found.type}
+    opened = part["open"] != ""
+    number[worded] = ""
+    number[amounts] = np.where(opened & (part["close"] == ""), "", part["number"])
+    sign[amounts] = np.where(opened | (part["sign"] == "-") | (part["minus"] == "-"), -1, 1)
+    censoring[amounts] = 1 * np.isin(part["limit"], [">", "≥"]) - np.isin(part["limit"], ["<", "≤"])
+    names = part["currency"] + part["unit"] + np.where(opened, "", part["close"])  # W/(m·K) closes its own bracket
+    unit[amounts] = [re.sub(r"^([a-z]{2,})s$", r"\1", name.strip()) for name in names]  # 1 day, 2 days
+    return {"number": number, "sign": sign, "unit": unit, "censoring": censoring}
 
 
 def _plain_numbers(column: pd.Series, mark: DecimalMark | None, known: DecimalMark | None) -> np.ndarray | None:
