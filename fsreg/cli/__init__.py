@@ -17,6 +17,7 @@ Few-shot regression with calibrated uncertainty.
   validate  --ckpt_path FILE                                      score a checkpoint on the validation tasks
   test      --ckpt_path FILE                                      score a checkpoint on the test tasks
   predict   --ckpt_path FILE --support S --query Q --output O     add predictions to a table
+  suggest   --ckpt_path FILE --candidates C --goal max --output O choose what to measure next
   report    [FOLDER ...]                                          compare finished runs
   configs                                                         list the shipped configs
 
@@ -28,8 +29,10 @@ def run(argv: list[str]) -> None:
     command, *arguments = argv or ["--help"]
     if command in ("fit", "validate", "test"):
         import_quickly("fsreg.cli.training").main(command, arguments)
-    elif command in ("predict", "report"):
-        import_quickly(f"fsreg.cli.{command}").main(arguments)
+    elif command in ("predict", "suggest"):
+        import_quickly("fsreg.cli.tables").main(command, arguments)
+    elif command == "report":
+        import_quickly("fsreg.cli.report").main(arguments)
     elif command == "configs":
         print(*import_quickly("fsreg.runs.configs").shipped_names(), sep="\n")
     elif command in ("-h", "--help"):

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
 from torch import nn
@@ -130,6 +130,28 @@ class TrainedModel(Recorded, nn.Module):
         result = adapted.predict(query, quantiles, prefix)
         warn_of(result[f"{prefix}caution"].to_numpy())
         return result
+
+    def suggest(
+        self,
+        support: "pd.DataFrame | None",
+        candidates: "pd.DataFrame",
+        *,
+        goal: Literal["max", "min"],
+        count: int = 1,
+        prefix: str = "",
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """The `count` rows of `candidates` to measure next, with their predictions and `chance_to_beat_best`.
+
+        Args:
+            support: The rows of one task that are measured so far, if any. Candidates that repeat them are skipped.
+            goal: Whether a high or a low target is sought.
+            prefix: Put before the names of the added columns.
+            options: Those of `adapt_table`.
+        """
+        from fsreg.inference.suggestions import suggest
+
+        return suggest(self.adapt_table(support, **options), candidates, goal, count, prefix)
 
     def adapt_table(self, support: "pd.DataFrame | None", **options: Any) -> "AdaptedTable":
         """Read the support of many tasks once. `AdaptedTable` lists the options."""

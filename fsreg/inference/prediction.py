@@ -157,6 +157,9 @@ class Adapted:
     def predict(self, query_x: Any) -> Prediction:
         """At `(points, ...)`, or at each task's own points, `(tasks, points, ...)`."""
         x, batched = _encode(self.schema, query_x, "query_x")
+        return self.predict_encoded(x, batched=batched, index=_row_index(query_x, x))
+
+    def predict_encoded(self, x: Tensor, *, batched: bool, index: Any = None) -> Prediction:
         if len(x) not in (1, self.tasks):
             raise InputError(f"query_x has {len(x)} tasks, and the support has {self.tasks}")
         x = x.to(self.device).expand(self.tasks, *x.shape[1:])
@@ -164,7 +167,7 @@ class Adapted:
         caution = input_cautions(self.schema, x.flatten(0, 1)).reshape(x.shape[:2])
         caution = caution if self.cautions is None else joined(caution, self.cautions[:, None])
         warn_of(caution)
-        return Prediction(self.distribution(x), caution.reshape(shape), self.dtype, self.device, _row_index(query_x, x))
+        return Prediction(self.distribution(x), caution.reshape(shape), self.dtype, self.device, index)
 
 
 def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) -> tuple[Points, bool]:

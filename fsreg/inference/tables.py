@@ -72,7 +72,7 @@ class AdaptedTable:
         self.expected = [self.task_column, *self.encoder.column_names]
         support = None if support is None else as_frame(support, [*self.expected, self.target])
         self.has_tasks, self.support = task_column is not None, support
-        self._adapt = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
+        self.condition = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
         self.names, self.sizes = pd.Index([], dtype=str), np.zeros(1, int)
         self.rows: LabelledRows | None = None
         if support is not None:
@@ -106,7 +106,7 @@ class AdaptedTable:
             self.x, self.y = self.encoder.encode(rows.frame), torch.from_numpy(rows.y)
             self.starts = self.sizes.cumsum() - self.sizes
             if self.sizes.max() > MAX_POINTS:  # a model that cannot take it says so before any query is read
-                self._adapt((int(self.sizes.argmax()),))
+                self.condition((int(self.sizes.argmax()),))
 
     @torch.no_grad()
     def predict(self, query: pd.DataFrame, quantiles: Sequence[float], prefix: str) -> pd.DataFrame:
@@ -121,7 +121,7 @@ class AdaptedTable:
         cautions = np.full(len(self.sizes), "", object)
         share = (0, None, 1) if self.ranks is None else (self.ranks.global_rank, None, self.ranks.world_size)
         for tasks, rows, real in islice(self._pieces(task), *share):
-            adapted = self._adapt(tasks)
+            adapted = self.condition(tasks)
             distribution = adapted.distribution(x[rows])
             summaries[rows[real]] = summarize(distribution, quantiles).permute(1, 2, 0).cpu()[real]
             cautions[list(tasks)] = "" if adapted.cautions is None else adapted.cautions

@@ -1,4 +1,4 @@
-"""A model's predictions for the rows of a file, on any devices. Only several processes need Lightning."""
+"""A model's predictions and suggestions for the rows of a file. Only several processes need Lightning."""
 
 import logging
 import math
@@ -14,6 +14,7 @@ import torch
 from fsreg.errors import CautionWarning, InputError
 from fsreg.inference.cautions import summary
 from fsreg.inference.loading import load
+from fsreg.inference.model import TrainedModel
 from fsreg.inputs.table import TableEncoder
 from fsreg.nn.precision import network_dtype
 from fsreg.pieces import piece_size
@@ -45,15 +46,13 @@ def predict_file(
     model, dtype = load(ckpt_path), network_dtype(precision)
     device, ranks = _launch("cpu" if accelerator == "cpu" else "cuda", devices, num_nodes)
     writes = ranks is None or ranks.is_global_zero
-    file_column = options["task_column"] or model.schema.task_column or "task"
-    inputs, target = TableEncoder.like(model.schema.encoder).column_names, options["target"] or model.schema.target
-    reading = {"file_column": file_column, "sheet": sheet, "encoding": encoding}
+    reading = _reading(model, sheet, encoding, options)
 
     def predicted() -> Iterator[pd.DataFrame]:
-        rows = None if support is None else read_table(support, expected=[*inputs, target], **reading)
+        rows = _read_support(model, support, reading, options)
         adapted = model.to(device).adapt_table(rows, ranks=ranks, **options)
         cautions: Counter[str] = Counter()
-        chunks = read_chunks(query, expected=inputs, **reading)
+        chunks = read_chunks(query, **reading)
         for position, block in enumerate(_blocks(query, chunks, math.prod(model.schema.shape))):
             result = model.predict_table(adapted, block, quantiles=quantiles, prefix=prefix)
             cautions.update(result[f"{prefix}caution"].value_counts().to_dict())
@@ -73,6 +72,41 @@ def predict_file(
             log.info("Wrote %s rows to %s.", f"{write_table(predicted(), output):,}", output)
         else:
             deque(predicted(), maxlen=0)
+
+
+def suggest_file(
+    ckpt_path: Path,
+    support: Path | None,
+    candidates: Path,
+    output: Path,
+    *,
+    sheet: str | None,
+    encoding: str | None,
+    **options: Any,
+) -> None:
+    """What the `suggest` command does. `options` are those of `TrainedModel.suggest`."""
+    model = load(ckpt_path)
+    reading = _reading(model, sheet, encoding, options) | {"file_column": None}
+    with warnings.catch_warnings(action="ignore", category=CautionWarning):
+        chosen = model.suggest(
+            _read_support(model, support, reading, options), read_table(candidates, **reading), **options
+        )
+    write_table([chosen], output)
+    log.info("%s\nWrote them to %s.", chosen.to_string(index=False, float_format="{:.4g}".format, max_rows=20), output)
+
+
+def _reading(model: TrainedModel, sheet: str | None, encoding: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    """The options with which to read a table of the model's inputs."""
+    expected = TableEncoder.like(model.schema.encoder).column_names
+    file_column = options["task_column"] or model.schema.task_column or "task"
+    return {"expected": expected, "file_column": file_column, "sheet": sheet, "encoding": encoding}
+
+
+def _read_support(
+    model: TrainedModel, path: Path | None, reading: dict[str, Any], options: dict[str, Any]
+) -> pd.DataFrame | None:
+    expected = [*reading["expected"], options["target"] or model.schema.target]
+    return None if path is None else read_table(path, **reading | {"expected": expected})
 
 
 def _launch(accelerator: str, devices: str, num_nodes: int) -> tuple[torch.device, Any]:

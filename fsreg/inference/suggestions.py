@@ -1,0 +1,98 @@
+"""Choosing the next experiments of one task, by their expected improvement."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Generator, Tensor
+
+from fsreg.episodes import Points
+from fsreg.errors import InputError
+from fsreg.inference.prediction import Adapted
+from fsreg.inference.tables import AdaptedTable
+from fsreg.inputs.labels import check_one_task
+from fsreg.pieces import in_pieces
+from fsreg.tables.frames import as_frame
+from fsreg.tables.names import listing, source
+
+Goal = Literal["max", "min"]
+
+MAX_COUNT = 1000
+_SHORTLIST = 4000
+_DISAPPOINTING = 0.2  # the level of the outcome that a chosen experiment is imagined to have
+_GAINS = [0.0, *(2.0**power for power in range(-9, 4, 2))]  # in standard deviations of the target
+
+
+@torch.no_grad()
+def suggest(table: AdaptedTable, candidates: Any, goal: Goal, count: int, prefix: str) -> pd.DataFrame:
+    """See `TrainedModel.suggest`."""
+    candidates, sign = as_frame(candidates, table.expected), {"max": 1, "min": -1}.get(goal)
+    if sign is None or not 1 <= count <= MAX_COUNT:
+        raise InputError(
+            f"the goal must be max or min, and the count from 1 to {MAX_COUNT:,}, not {goal!r} and {count}"
+        )
+    if table.model.posterior is not None and table.rows is None:
+        raise InputError("a model of a single task needs the rows measured so far as its support: give its table")
+    check_one_task(table.task_column, table.support, candidates)
+    x, adapted = table.encoder.encode(candidates), table.condition((0 if len(table.names) else -1,))
+    support = Points(table.x[None], table.y[None]) if table.rows else Points(x[None, :0], torch.zeros(1, 0).double())
+    fresh = _unmeasured(support.x[0], x)
+    if len(fresh) < count:
+        raise InputError(f"{source(candidates)} has {len(fresh):,} different rows that are not measured: too few.")
+    outliers = adapted.regressor.outliers(adapted.posterior) if support.size else None
+    trusted = sign * (support.y if outliers is None else support.y[outliers.cpu() <= 0.5])
+    best = trusted.max().item() if trusted.numel() else None
+    chosen = fresh[_choose(table, adapted, support, x[fresh], sign, best, count)]
+    prediction, rows = adapted.predict_encoded(x[chosen][None], batched=False), candidates.iloc[chosen]
+    added = prediction.to_frame()
+    chance = np.nan if best is None else _beyond(prediction.cdf(sign * best), sign).cpu().numpy()
+    added.insert(added.shape[1] - 1, "chance_to_beat_best", chance)
+    if taken := [prefix + name for name in added if prefix + name in rows]:
+        raise InputError(f"{source(candidates)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
+    return rows.assign(**{prefix + name: column.to_numpy() for name, column in added.items()})
+
+
+def _unmeasured(measured: Tensor, x: Tensor) -> np.ndarray:
+    """The positions of the candidates that repeat neither a measured row nor an earlier candidate."""
+    rows = np.ascontiguousarray(torch.cat([measured, x]).flatten(1).float().numpy() + 0.0)
+    repeats = pd.Index([row.tobytes() for row in rows]).duplicated()
+    return np.flatnonzero(~repeats[len(measured) :])
+
+
+def _choose(
+    table: AdaptedTable, adapted: Adapted, support: Points, x: Tensor, sign: int, best: float | None, count: int
+) -> list[int]:
+    """Greedily. A later experiment only matters if the earlier ones disappoint, so it is chosen as if they had."""
+    chosen, left = [], torch.arange(len(x))
+    while True:
+        merit = _merit(adapted, x[left], sign, best)
+        chosen.append(int(left[merit.argmax()]))
+        if len(chosen) == count:
+            return chosen
+        if len(left) > _SHORTLIST + count:  # drawn by rank, so that it holds more than one peak's neighbours
+            weights = 1 / (1 + merit.argsort(descending=True).argsort().double())
+            left = left[weights.multinomial(_SHORTLIST + count, generator=Generator().manual_seed(0)).sort().values]
+        left, point = left[left != chosen[-1]], x[chosen[-1]][None, None]
+        outcome = adapted.distribution(point).quantile(0.5 + sign * (_DISAPPOINTING - 0.5)).cpu()
+        support = support.join(Points(point, outcome))
+        adapted, best = table.model.condition(support), max(sign * outcome.item(), -np.inf if best is None else best)
+
+
+def _merit(adapted: Adapted, x: Tensor, sign: int, best: float | None) -> Tensor:
+    """The expected improvement on `best`, ∫ P(sign · y > t) dt from there up; with nothing measured, the median."""
+    if best is None:
+        return sign * in_pieces(lambda rows: adapted.distribution(rows[None]).median[0].cpu(), x, numbers_each=32)
+    gains = adapted.schema.y_std * torch.tensor([-1.0, *_GAINS], dtype=torch.float64)
+
+    def improvement(rows: Tensor) -> Tensor:
+        thresholds = sign * (best + gains.to(adapted.device))[:, None, None]
+        near, *chances = _beyond(adapted.distribution(rows[None]).cdf(thresholds), sign)[:, 0].cpu()
+        # Where nothing can beat the best, as at a bound, coming near it decides.
+        return torch.trapezoid(torch.stack(chances), gains[1:], dim=0) + 1e-12 * gains[-1] * near
+
+    return in_pieces(improvement, x, numbers_each=32)
+
+
+def _beyond(cdf: Tensor, sign: int) -> Tensor:
+    return 1 - cdf if sign > 0 else cdf
