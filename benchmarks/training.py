@@ -31,15 +31,6 @@ CASES = [
     ("NGGP (ODE), QMUL", "qmul_nggp", "", 8, 100, 20, 30),
     ("NGGP (spline), QMUL", "qmul_nggp", SPLINE, 8, 100, 20, None),
     ("DKT, pose", "pose_dkt", "", 10, 20, 50, 2),
-    (
-        "DKT, pose, shifted so that no background is shared",
-        "pose_dkt",
-        "--data.augmentation.shift=0.1",
-        10,
-        10,
-        50,
-        None,
-    ),
     ("NGGP (ODE), pose", "pose_nggp", "", 10, 20, 30, 6),
     ("NGGP (spline), pose", "pose_nggp", SPLINE, 10, 20, 30, None),
 ]

@@ -26,20 +26,26 @@ def configs_for(name):
     return ["paper/sines_nggp", name] if folder in ("kernels", "hardware") else [name]
 
 
-def tiny_run(configs, folder, fake_data):
+def tiny_run(configs, folder, fake_data, device="cpu"):
     data = configs[0].rpartition("/")[2].split("_")[0]
     arguments = [f"--config={config}" for config in configs]
     if data in FOLDERS:
         arguments.append(f"--data.path={fake_data / FOLDERS[data]}")
-    arguments += ["--trainer.max_steps=2", "--trainer.logger=false", "--trainer.accelerator=cpu", "--trainer.devices=1"]
+    arguments += [
+        "--trainer.max_steps=2",
+        "--trainer.logger=false",
+        f"--trainer.accelerator={device}",
+        "--trainer.devices=1",
+    ]
     arguments += ["--trainer.strategy=auto", "--data.tasks_per_step=1", "--restarts=1", *QUICK]
     run(["fit", *arguments, f"--run_dir={folder}"])
     return RunFolder(folder)
 
 
 @pytest.mark.parametrize("name", [n for n in shipped_names() if "parts/" not in n and not n.startswith(OWN_DATA)])
-def test_a_shipped_config_trains_tests_and_loads(name, tmp_path, fake_data, no_figures):
-    folder = tiny_run(configs_for(name), tmp_path, fake_data)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_shipped_config_trains_tests_and_loads(name, device, tmp_path, fake_data, no_figures):
+    folder = tiny_run(configs_for(name), tmp_path, fake_data, device)
     results = folder.read_results()
     scores = [score["mean"] for score in results["test"]["heldout"].values() if isinstance(score, dict)]
     assert scores
