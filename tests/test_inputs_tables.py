@@ -136,7 +136,7 @@ def test_rows_neither_vanish_nor_appear(tmp_path, role, line, message):
     good, bad, frame = tmp_path / "good.csv", tmp_path / "bad.csv", cells().assign(note="ok")
     frame.to_csv(good, index=False)
     lines = good.read_text().splitlines()
-    bad.write_text("\n".join([*lines[:30], line.format(frame["cell"][0]), *lines[30:]]))
+    bad.write_text("\n".join([*lines[:30], line.format(frame["cell"][28]), *lines[30:]]))
     with pytest.raises(InputError, match=rf"bad\.csv, line 31.*{message}"):
         model = untrained(Table(bad if role == "training" else good, task_column="cell"))
         command(model, tmp_path, *((bad, good) if role == "support" else (good, bad)))

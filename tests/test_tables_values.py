@@ -237,6 +237,12 @@ def test_a_summary_row_is_refused_with_its_place(frame, row):
         refuse_summary_rows(frame, ParseOptions())
 
 
+def test_small_numbers_that_add_up_by_chance_make_no_summary():
+    for label in ("Average", "N total"):
+        frame = pd.DataFrame({"kind": ["N", "N", label, "P"], "rooms": [1, 3, 2, 4], "age": [10, 20, 30, 5]})
+        assert refuse_summary_rows(frame, ParseOptions()) is None
+
+
 def test_a_category_that_only_sounds_like_a_summary_is_data():
     for seed in range(20):
         grades = np.random.default_rng(seed).choice(["Good", "Average", "Above Average", "Total", "mean"], 30)

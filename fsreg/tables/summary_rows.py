@@ -1,11 +1,15 @@
 """A spreadsheet's totals and averages, which would pass for more points, far from all others."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fsreg.errors import InputError
-from fsreg.tables.cells import matches, plain_floats, text_array
+from fsreg.tables.cells import is_missing, matches, plain_floats, text_array
 from fsreg.tables.formats import ParseOptions
 from fsreg.tables.names import locate, quote_cell
 from fsreg.tables.numbers import parse_numbers
@@ -29,57 +33,77 @@ def refuse_summary_rows(frame: pd.DataFrame, options: ParseOptions) -> None:
             continue
         if not (labelled := matches(text := text_array(cells), _LABEL)).any():
             continue
-        labels = text.filter(labelled)
-        # Excel calls the subtotal of the group `A0` "A0 Total".
-        group = pc.replace_substring_regex(labels, rf"(?i) ({_TOTAL}|average)$", "")
-        certain = np.array(pc.is_in(group, text.filter(~labelled)), bool) & (labelled.mean() < 0.3)
-        if position == 0 and labelled[-len(labels) :].all() and len(labels.unique()) == len(labels) < len(frame) - 1:
-            certain |= matches(labels, rf"(?i)({_WORD if len(frame) > 20 else _TOTAL}):?") & (len(labels) < 9)
-        if certain.mean() >= 0.5 or (certain := _summarize_others(frame, labelled, options) >= 0.5).mean() >= 0.5:
-            labelled[labelled] = certain
+        found = _close_groups(frame, text, labelled) | (position == 0) & _end_table(text, labelled)
+        if found.mean() < 0.5:
+            agreeing, telling, judged = _agreement(frame, labelled, options, means=True)
+            found = (2 * agreeing >= judged) & (agreeing > 0)
+            found &= (telling > 0) | (found.sum() >= max(5, 0.9 * len(found)))
+        if found.mean() >= 0.5:
+            labelled[labelled] = found
             raise InputError(f"{quote_cell(cells, labelled)} marks a summary of other rows. Delete all such rows.")
-    last = np.arange(len(frame)) == len(frame) - 1
-    if len(frame) > 8 and _summarize_others(frame, last, options, labelled=False)[0] == 1:
-        raise InputError(f"{locate(frame.iloc[:, 0], last)}: this row is a summary, the sum of all others. Delete it.")
+    if len(frame) > 8:
+        last = np.arange(len(frame)) == len(frame) - 1
+        # Without a label only sums count, since the centre point of a designed experiment is the mean of the others.
+        agreeing, _, judged = _agreement(frame, last, options, means=False)
+        if agreeing[0] == judged[0] > 1:
+            raise InputError(
+                f"{locate(frame.iloc[:, 0], last)}: this row is a summary, the sum of the rest. Delete it."
+            )
+
+
+def _close_groups(frame: pd.DataFrame, text: pa.Array, labelled: np.ndarray) -> np.ndarray:
+    """Which labels follow the rows of their group, as Excel's `A0 Total` follows those of `A0`."""
+    labels, above = text.filter(labelled), text.take(np.maximum(np.flatnonzero(labelled) - 1, 0))
+    groups = pc.replace_substring_regex(labels, rf"(?i) ({_TOTAL}|average)$", "")
+    follow = np.array(pc.and_(pc.equal(groups, above), pc.not_equal(groups, labels)), bool)
+    if len(labels) == 1:  # it may be a lone `Nitrogen total` below `Nitrogen`
+        return follow & is_missing(frame[labelled].iloc[0]).any()
+    return follow & (len(labels.unique()) == len(labels))
+
+
+def _end_table(text: pa.Array, labelled: np.ndarray) -> np.ndarray:
+    """Which labels stand, once each, in the last rows. In a short table only a total counts."""
+    labels = text.filter(labelled)
+    at_end = labelled[-len(labels) :].all() and len(labels.unique()) == len(labels) < len(text) - 1
+    return at_end & matches(labels, rf"(?i)({_WORD if len(text) > 20 else _TOTAL}):?")
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _summarize_others(
-    frame: pd.DataFrame, rows: np.ndarray, options: ParseOptions, labelled: bool = True
-) -> np.ndarray:
-    """For each of `rows`, the share of its numbers that are the sum or mean of the rows above, below or all around.
+def _agreement(frame: pd.DataFrame, rows: np.ndarray, options: ParseOptions, *, means: bool) -> tuple[np.ndarray, ...]:
+    """For each of `rows`, how many of its numbers are the sum or mean of the rows above, below or all around.
 
-    Without a label only sums count, since the centre point of a designed experiment is the mean of the others.
+    Returns:
+        That count; the same without small whole numbers, which often agree by chance; and how many numbers it has.
     """
-    places = np.flatnonzero(rows)
-    run = np.cumsum(~rows)[places]  # rows such as a sum and a mean may follow one another
+    run = np.cumsum(~rows)[rows]  # rows such as a sum and a mean may follow one another
     edges = np.unique([0, *run, (~rows).sum()])
-    before = edges[np.maximum(np.searchsorted(edges, run) - 1, 0)]
-    after = edges[np.minimum(np.searchsorted(edges, run) + 1, len(edges) - 1)]
+    before, after = (edges.take(np.searchsorted(edges, run) + step, mode="clip") for step in (-1, 1))
     starts, ends = np.array([before, run, 0 * run]), np.array([run, after, 0 * run + edges[-1]])
-    agreeing, judged = np.zeros(starts.shape), np.zeros(len(places))
-    for _, cells in frame.iloc[:, -_JUDGED_COLUMNS:].items():
-        try:
-            if np.isnan(
-                parse_numbers(
-                    cells.iloc[places[:100]], ParseOptions(options.decimal or options.shown_decimal or "point")
-                ).values
-            ).all():
-                continue
-            values = parse_numbers(cells, options).values
-        except InputError:  # reported where the column is read, if it is
-            continue
+    agreeing, telling, judged = np.zeros(starts.shape), np.zeros(starts.shape), np.zeros(len(run))
+    for values in _numbers(frame, rows, options):
         own, others = values[rows], values[~rows]
         known = np.isfinite(others)
         if known.sum() < 2 or not (spread := others[known].std()):
             continue
         totals, counts = (np.append(0, part.cumsum()) for part in (np.where(known, others, 0), known))
         total, count = totals[ends] - totals[starts], counts[ends] - counts[starts]
-        for summary in [total, total / np.maximum(count, 1)][: 1 + labelled]:
+        agrees = np.zeros(starts.shape, bool)
+        for summary in [total, total / np.maximum(count, 1)][: 1 + means]:
             rounded = np.any([np.isclose(own, summary.round(digits), rtol=1e-9, atol=0) for digits in range(9)], axis=0)
-            exact = np.isclose(own, summary, rtol=1e-7, atol=0)
-            agreeing += (count > 1) & (own != 0) & (exact | rounded & (np.abs(own - summary) < 0.05 * spread))
+            agrees |= np.isclose(own, summary, rtol=1e-7, atol=0) | rounded & (np.abs(own - summary) < 0.05 * spread)
+        agrees &= (count > 1) & (own != 0)
+        agreeing += agrees
+        telling += agrees & ((own % 1 != 0) | (np.abs(own) > 100))
         judged += np.isfinite(own)
-        if not labelled and agreeing.max() < judged[0]:
+        if not means and agreeing.max() < judged[0]:
             break
-    return agreeing.max(0) / np.maximum(judged, 1 if labelled else 2)
+    return agreeing.max(0), telling.max(0), judged
+
+
+def _numbers(frame: pd.DataFrame, rows: np.ndarray, options: ParseOptions) -> Iterator[np.ndarray]:
+    """The values of the columns that have numbers in `rows`."""
+    any_mark = ParseOptions(options.decimal or options.shown_decimal or "point")
+    for _, cells in frame.iloc[:, -_JUDGED_COLUMNS:].items():
+        with suppress(InputError):  # reported where the column is read, if it is
+            if not np.isnan(parse_numbers(cells[rows].head(100), any_mark).values).all():
+                yield parse_numbers(cells, options).values
