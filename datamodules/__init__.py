@@ -7,6 +7,7 @@ __getattr__, __all__ = lazy_exports(
     {
         "arrays": "Arrays",
         "base": "EpisodicData",
+        "fsmol": "FSMol",
         "gebco": "GEBCO GEBCOTiles",
         "images": "ImageTable",
         "pose": "Pose",

@@ -12,6 +12,7 @@ from fsreg.inputs.labels import in_order_of, index_of
 from fsreg.tables.frames import as_frame
 from fsreg.tables.leaks import ROW_NUMBER, is_row_number
 from fsreg.tables.names import listing, name_key
+from fsreg.tables.rows import LabelledRows
 
 
 class Arrays(Table):
@@ -45,7 +46,8 @@ class Arrays(Table):
         if tasks is not None:
             self.frame[task_column] = as_frame({"id": tasks if np.ndim(tasks) == 1 else np.ravel(tasks)})["id"].array
 
-    def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
+    def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
+        inputs = self._inputs(rows.frame)
         optional = inputs.drop(columns=self._counters(inputs) if inputs.shape[1] > 1 else inputs.columns)
         unused = [name for name, cells in optional.items() if is_row_number(name, cells.to_numpy())]
         lines = [f"{listing(inputs.columns.drop(unused))}: numbers"]

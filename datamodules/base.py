@@ -34,6 +34,7 @@ class EvaluationSet:
     Attributes:
         unit: Scores are reported in multiples of this. The model never sees it.
         standardized: Whether to add the scores that papers on single tasks report.
+        against_support: Whether to add `r2`, the share of the support's mean's squared error that the model removes.
         criterion: In validation, the score that chooses the checkpoint, if the model has it.
         meaning: What its scores measure, in words.
     """
@@ -44,6 +45,7 @@ class EvaluationSet:
     query: int
     unit: float = 1.0
     standardized: bool = False
+    against_support: bool = False
     criterion: str = "nll"
     meaning: str = ""
 

@@ -21,9 +21,13 @@ from fsreg.datamodules.table_splits import TEST, TRAIN, VALIDATION, Episodic, sp
 from fsreg.datamodules.task_hashes import refuse_trained_tasks, task_hashes
 from fsreg.errors import InputError
 from fsreg.evaluation.table_rows import TableRows
-from fsreg.inputs import Encoder
+from fsreg.inputs import Encoder, Images
+from fsreg.inputs.molecules import MoleculeColumn, molecule_identities
+from fsreg.inputs.photos import PhotoColumn, photo_identities
+from fsreg.inputs.pretrained import DEFAULT_ENCODER
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
+from fsreg.inputs.wide import TaskNumbers, WideColumn
 from fsreg.tables.formats import DateOrder, DecimalMark, ParseOptions
 from fsreg.tables.frames import as_frame
 from fsreg.tables.leaks import input_labels
@@ -61,6 +65,9 @@ class Table(EpisodicData):
         categorical: Columns of categories, even if they look like numbers. Their letter case counts.
         numeric: Columns that are inputs as numbers, even if they seem to number the rows.
         ignore: Columns that are not inputs.
+        smiles_column: Holds molecules as SMILES.
+        image_column: Holds the paths of photos. A relative one starts at the table's folder.
+        image_encoder: The frozen pretrained model that reads the photos: a name on the Hugging Face hub, or a folder.
         decimal: Whether `1,234` has a decimal `comma` or `point`. By default, as the table shows.
         date_order: How to read `01/02/2024`. By default, as the column shows.
         sheet: The sheet of a workbook. By default, the visible one that has the target.
@@ -75,6 +82,7 @@ class Table(EpisodicData):
 
     has_random_split = True
     members = 1
+    size, channels = 112, 3  # of photos
     is_new = False
 
     def __init__(
@@ -90,6 +98,9 @@ class Table(EpisodicData):
         categorical: Sequence[str] | str = (),
         numeric: Sequence[str] | str = (),
         ignore: Sequence[str] | str = (),
+        smiles_column: str | None = None,
+        image_column: str | None = None,
+        image_encoder: str = DEFAULT_ENCODER,
         decimal: DecimalMark | None = None,
         date_order: DateOrder | None = None,
         sheet: str | None = None,
@@ -125,6 +136,7 @@ class Table(EpisodicData):
         self.categorical, self.numeric, self.ignore = (
             [names] if isinstance(names, str) else names for names in (categorical, numeric, ignore)
         )
+        self.smiles_column, self.image_column, self.image_encoder = smiles_column, image_column, image_encoder
         self.frame: pd.DataFrame | None = None
 
     @classmethod
@@ -201,25 +213,46 @@ class Table(EpisodicData):
     def _encoded(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         if isinstance(trained := self.trained_encoder, TableEncoder):
             return trained, trained.encode(rows.frame), trained.describe()
-        encoder, x, columns = self.encode(self._inputs(rows.frame), training)
+        encoder, x, columns = self.encode(rows, training)
         if isinstance(encoder, TableEncoder):
             encoder.target_format = rows.target_format
         return encoder, x, columns
 
-    def encode(self, inputs: pd.DataFrame, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
+    def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         """An encoder fitted on the training rows, all rows encoded, and a line about each column."""
+        inputs, (wide, tasks) = self._inputs(rows.frame), self._wide_columns(rows, training)
         encoder = TableEncoder.fit(
-            inputs,
+            inputs.drop(columns=[column.name for column in wide]),
             training=training,
             categorical=self.categorical,
             numeric=self._counters(inputs),
             options=self.options,
+            wide=wide,
         )
+        encoder.tasks = tasks
         if not encoder.columns:
             reasons = "; ".join(encoder.describe()) or "it has no other columns"
             raise InputError(f"{source(inputs)} has no input to predict {self.target!r} from ({reasons}).")
-        self.check_memory(8 * len(inputs) * len(encoder.names), "Use fewer rows, or list columns under `ignore`")
-        return encoder, encoder.encode(inputs), encoder.describe()
+        width = len(encoder.names) + sum(block["width"] for block in encoder.blocks)
+        self.check_memory(8 * len(inputs) * width, "Use fewer rows, or list columns under `ignore`")
+        return encoder, encoder.encode(rows.frame if wide else inputs), encoder.describe()
+
+    def _wide_columns(self, rows: LabelledRows, training: np.ndarray) -> tuple[list[WideColumn], TaskNumbers | None]:
+        if not (self.smiles_column or self.image_column):
+            return [], None
+        frame, y, numbers = rows.frame[training], rows.y[training], None
+        if self.task_column and np.ptp(rows.unit[training]):
+            numbers = TaskNumbers.fit(frame, self.task_column, rows.unit[training])
+        inputs, tasks = self._inputs(frame), numbers.of(frame) if numbers else None
+        columns: list[WideColumn] = []
+        if self.smiles_column:
+            columns.append(MoleculeColumn.fit(find_column(inputs, self.smiles_column), tasks, y))
+        if self.image_column:
+            images = Images(self.channels, [self.size] * 2)
+            columns.append(
+                PhotoColumn.fit(find_column(inputs, self.image_column), tasks, y, images, self.image_encoder)
+            )
+        return columns, numbers
 
     def check_memory(self, size: int, remedy: str) -> None:
         if size > MAX_BYTES:
@@ -248,13 +281,17 @@ class Table(EpisodicData):
         if self.split == "time":  # copies share their time, and so their side
             return rows
         declared = [find_column(rows.frame, name).name for name in self.declared_inputs]
-        inputs = input_labels(self._inputs(rows.frame), self.options, declared)
-        return with_copies_found(rows, inputs, tasks=self.split == "task")
+        inputs = self._inputs(rows.frame)
+        for name, identities in ((self.smiles_column, molecule_identities), (self.image_column, photo_identities)):
+            if name:  # another spelling or file name still makes a copy
+                cells = find_column(inputs, name)
+                inputs[cells.name] = identities(cells)
+        return with_copies_found(rows, input_labels(inputs, self.options, declared), tasks=self.split == "task")
 
     @property
     def declared_inputs(self) -> list[str]:
         """The columns that the user named as inputs."""
-        return [*self.categorical, *self.numeric]
+        return [*self.categorical, *self.numeric, *filter(None, [self.smiles_column, self.image_column])]
 
     def _inputs(self, frame: pd.DataFrame) -> pd.DataFrame:
         roles = [self.target, *([self.task_column] if self.task_column else []), *self.ignore]

@@ -2,19 +2,14 @@
 
 import ftplib
 import logging
-import os
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock
-
 from fsreg.errors import InputError
 from fsreg.files import replacing
+from fsreg.inputs.cache import cache_folder, is_offline, locked
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +24,6 @@ class Remote:
     filename: str
 
 
-def cache_folder() -> Path:
-    """Where downloads and renders are kept: $FSREG_CACHE, or else the user's cache folder."""
-    return Path(os.environ.get("FSREG_CACHE") or platformdirs.user_cache_path("fsreg")).expanduser()
-
-
 def locate(path: Path | None, remote: Remote, *, download: bool) -> Path:
     """The given path, which must exist; with none, the cached copy of `remote`, downloaded if that is allowed."""
     if path is not None:
@@ -46,7 +36,7 @@ def locate(path: Path | None, remote: Remote, *, download: bool) -> Path:
     if target.exists():
         return target
     remedy = f"Get {remote.url} and save it as {target}, or point --data.path at your copy."
-    if os.environ.get("FSREG_OFFLINE"):
+    if is_offline():
         raise InputError(f"{remote.filename} is not in the cache, and FSREG_OFFLINE forbids downloads. {remedy}")
     if not download:
         raise InputError(f"{remote.filename} is not in the cache, and downloads are switched off. {remedy}")
@@ -57,17 +47,6 @@ def locate(path: Path | None, remote: Remote, *, download: bool) -> Path:
             except ftplib.all_errors as error:  # these include OSError, and so the errors of HTTP
                 raise InputError(f"Could not download {remote.filename} ({error}). {remedy}") from error
     return target
-
-
-@contextmanager
-def locked(target: Path) -> Iterator[None]:
-    """Keep other processes away from a file of the cache."""
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{target}.lock"):
-            yield
-    except OSError as error:
-        raise InputError(f"Cannot write {target} ({error}). Set FSREG_CACHE to a writable folder.") from error
 
 
 def _fetch(remote: Remote, target: Path) -> None:

@@ -31,7 +31,7 @@ def baselines(model: TrainedModel, table: TableRows) -> dict[str, Method]:
     schema, rows = model.schema, table.training.nonzero()[:, 0]
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     placed = column_features(schema.encoder) if len(schema.shape) == 1 else []
-    linear = torch.tensor([i for column, at in placed if column.is_linear for i in range(at.start, at.stop)]).long()
+    linear = torch.tensor([i for _, at in placed for i in range(at.start, at.stop)]).long()
     times = [
         at.start for c, at in placed if isinstance(c, NumberColumn) and name_key(c.name) == name_key(table.time_column)
     ]

@@ -16,7 +16,7 @@ from fsreg.inference.model import TrainedModel
 from fsreg.inputs.categories import CategoryColumn
 from fsreg.inputs.columns import Column
 from fsreg.inputs.numbers import DateColumn, NumberColumn
-from fsreg.inputs.ranges import column_features
+from fsreg.inputs.ranges import column_blocks, column_features
 from fsreg.pieces import in_pieces
 
 _SHUFFLED_EPISODES = 800  # over all columns
@@ -28,7 +28,8 @@ def importance(model: TrainedModel, table: TableRows, episodes: Episodes) -> dic
     """For each column, the rise in the held-out error when its values are another task's, as a share of that error."""
     placed = column_features(model.schema.encoder)
     if len(placed) > _MOST_COLUMNS:  # those that follow the target most
-        strength = ((table.y - table.y.mean()) @ table.x * torch.tensor(model.schema.x_scale)).abs()
+        scale = torch.tensor(model.schema.x_scale)
+        strength = ((table.y - table.y.mean()) @ table.x[:, : len(scale)].double() * scale).abs()
         placed = sorted(placed, key=lambda pair: -strength[pair[1]].max())[:_MOST_COLUMNS]
     episodes = episodes.select(slice(max(_FEWEST_EPISODES, _SHUFFLED_EPISODES // len(placed))))
     generator, sizes = Generator().manual_seed(0), table.task.bincount()
@@ -41,8 +42,9 @@ def importance(model: TrainedModel, table: TableRows, episodes: Episodes) -> dic
 
     parts = {name: (part, donated(part)) for name, part in (("support", episodes.support), ("query", episodes.query))}
     taken = torch.zeros(len(placed) + 1, 1, 1, table.x.shape[1], dtype=torch.bool)
-    for row, (_, place) in zip(taken[1:], placed, strict=True):
-        row[..., place] = True
+    blocks = column_blocks(model.schema.encoder)
+    for row, (column, place) in zip(taken[1:], placed, strict=True):
+        row[..., place] = row[..., blocks.get(column.name, place)] = True
 
     def errors_with(taken: Tensor) -> Tensor:
         copies = episodes.map(lambda part: part.repeat(len(taken), *[1] * (part.dim() - 1)))

@@ -9,6 +9,7 @@ from typing import Any
 from fsreg.tables import FORMULA_START
 
 METRICS = (
+    "r2",
     "mse",
     "nll",
     "joint_nll",

@@ -70,14 +70,14 @@ class TrainedModel(Recorded, nn.Module):
             for module in self.modules():
                 if isinstance(module, Features | nn.LazyLinear):
                     module.float()
-            self.regressor.build(schema)
+            self.regressor.build(schema if self.regressor.reads_blocks else schema.without_blocks())
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:
             raise InputError(f"the model's settings do not work on this data: {error}") from error
         finally:
             torch.set_default_dtype(default)
-        self.schema, self.standardizer = schema, Standardizer(schema)
+        self.schema, self.standardizer = schema, Standardizer(schema, keep_blocks=self.regressor.reads_blocks)
 
     def double(self) -> Self:
         """Changes nothing: inputs, GPs and outputs are in float64 already, and networks always in float32."""
@@ -224,7 +224,8 @@ class TrainedModel(Recorded, nn.Module):
         schema = Schema.from_dict(record["schema"])
         if not self.is_built:
             self.build(schema)
-        self.schema, self.standardizer = schema, Standardizer(schema).to(self.device)
+        self.schema, self.standardizer = schema, Standardizer(schema, keep_blocks=self.regressor.reads_blocks)
+        self.standardizer.to(self.device)
         self.posterior, self.calibration = record["posterior"], record["calibration"]
         self.config, self.trained_steps = record["config"], record["steps"]
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Protocol
@@ -69,6 +70,8 @@ class AdaptedTable:
         self.model, self.target, self.ranks, self.unsupported = model, target or model.schema.target, ranks, 0
         self.encoder = TableEncoder.like(model.schema.encoder, decimal=decimal, date_order=date_order)
         self.task_column = task_column or model.schema.task_column or ("task" if model.posterior is None else None)
+        if task_column is not None and self.encoder.tasks is not None:
+            self.encoder.tasks = replace(self.encoder.tasks, column=task_column)
         self.expected = [self.task_column, *self.encoder.column_names]
         support = None if support is None else as_frame(support, [*self.expected, self.target])
         self.has_tasks, self.support = task_column is not None, support

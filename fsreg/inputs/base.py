@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from fsreg.errors import InputError
+from fsreg.nn.blocks import Block
 
 
 @dataclass
 class Encoder(ABC):
     """Turns users' inputs into numbers, still in their own units.
 
-    `store` puts its fields into a checkpoint, so they hold only plain data and other encoders.
+    `store` puts its fields into a checkpoint, so they hold only plain data, tensors and other encoders.
     """
 
     @abstractmethod
@@ -27,6 +28,11 @@ class Encoder(ABC):
         """A label for each encoded feature, where they have any."""
         return None
 
+    @property
+    def blocks(self) -> list[Block]:
+        """The wide groups of features that follow those with `names`."""
+        return []
+
 
 def store(value: Any) -> Any:
     """An encoder, or any of its fields, as plain data."""
@@ -36,6 +42,18 @@ def store(value: Any) -> Any:
         return value
     kind = f"{type(value).__module__.removeprefix('fsreg.')}.{type(value).__name__}"
     return {"kind": kind} | {field.name: store(getattr(value, field.name)) for field in fields(value)}
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Whether two encoders, or two of their fields, would be stored alike."""
+    first, second = store(first), store(second)
+    if isinstance(first, dict) and isinstance(second, dict):
+        return are_equal([*first.items()], [*second.items()])
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(are_equal, first, second))
+    if isinstance(first, Tensor) or isinstance(second, Tensor):
+        return type(first) is type(second) and torch.equal(first.cpu(), second.cpu())
+    return first == second
 
 
 def restore(stored: Any) -> Any:

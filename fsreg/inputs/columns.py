@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import pandas as pd
 from torch import Tensor
@@ -22,9 +21,6 @@ class Column(ABC):
 
     name: str
 
-    is_linear: ClassVar[bool] = True
-    """Whether its features are quantities that a linear model can take."""
-
     @property
     @abstractmethod
     def features(self) -> list[str]:
@@ -37,7 +33,3 @@ class Column(ABC):
     @abstractmethod
     def encode(self, cells: pd.Series, options: ParseOptions) -> Tensor:
         """`(rows, features)`, not standardised."""
-
-    def unfamiliar(self, features: Tensor) -> Tensor | None:
-        """Which encoded rows are unlike all in training, `(rows,)`, for a kind of column with a measure of its own."""
-        return None

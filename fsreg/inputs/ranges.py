@@ -10,6 +10,7 @@ from fsreg.inputs.categories import CategoryColumn
 from fsreg.inputs.columns import Column
 from fsreg.inputs.numbers import NumberColumn
 from fsreg.inputs.table import TableEncoder
+from fsreg.inputs.wide import WideColumn
 from fsreg.pieces import in_pieces
 
 Ranges = dict[str, Tensor]
@@ -20,10 +21,19 @@ _MOST_COMBINED = 256  # numbers whose joint distribution is kept
 
 
 def column_features(encoder: Encoder) -> list[tuple[Column, slice]]:
-    """Each input column, with its features' place in an encoded row."""
+    """Each input column, with its ordinary features' place in an encoded row."""
     placed, start = [], 0
     for column in TableEncoder.like(encoder).columns:
         placed.append((column, slice(start, start := start + len(column.features))))
+    return placed
+
+
+def column_blocks(encoder: Encoder) -> dict[str, slice]:
+    """The place in an encoded row of each wide column's blocks."""
+    placed, start = {}, len(encoder.names or ())
+    for column in TableEncoder.like(encoder).columns:
+        if isinstance(column, WideColumn):
+            placed[column.name] = slice(start, start := start + sum(block["width"] for block in column.blocks))
     return placed
 
 
@@ -64,8 +74,8 @@ def unfamiliar_inputs(encoder: Encoder, ranges: Ranges, x: Tensor) -> Iterator[t
             outside |= below[:, place.start] | above[:, place.start]
         elif isinstance(column, CategoryColumn):
             yield f"{column.name} is a new category", x[:, place].sum(1) < fewest
-        elif (unlike := column.unfamiliar(x[:, place])) is not None:
-            yield f"{column.name} is unlike those in training", unlike
+        elif isinstance(column, WideColumn):
+            yield f"{column.name} is unlike those in training", column.unfamiliar(below[:, place], above[:, place])
     if "reach" in ranges:
         yield "no training row has such a combination of inputs", (_mahalanobis(ranges, x) > ranges["reach"]) & ~outside
 

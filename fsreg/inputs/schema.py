@@ -20,7 +20,7 @@ class Schema(DataSummary):
     """The summary of a model's data, with the way from users' inputs to it. Every checkpoint holds one.
 
     Attributes:
-        x_mean: Each feature's or channel's mean.
+        x_mean: Each ordinary feature's or channel's mean.
         x_scale: One over its standard deviation, or zero if it never varied in training.
         ranges: What the training rows spanned: see `fsreg.inputs.ranges`. None in a model from before they were kept.
         trained_tasks: For a table, hashes of its training tasks' names and rows.
@@ -42,18 +42,22 @@ class Schema(DataSummary):
             raise InputError(
                 f"the target {name!r} is {y_mean.item():g} in every training row: there is nothing to learn"
             )
-        is_image = x.dim() > 2
+        is_image, ordinary = x.dim() > 2, x.shape[1] - sum(block["width"] for block in encoder.blocks)
         x_std, x_mean = _spread(
-            x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x
+            x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x[:, :ordinary]
         )
         x_scale = x_std.reciprocal().where(x_std > 0, 0)
         details |= {
+            "blocks": encoder.blocks,
             "x_mean": x_mean.tolist(),
             "x_scale": x_scale.tolist(),
             "y_mean": y_mean.item(),
             "y_std": y_std.item(),
         }
         return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=len(y), grid=_grid(y, step), **details)
+
+    def without_blocks(self) -> Self:
+        return replace(self, shape=(len(self.x_mean),), blocks=[]) if self.blocks else self
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"encoder": store(self.encoder)}
@@ -82,8 +86,9 @@ class Standardizer(nn.Module):
     x_mean: Tensor
     x_scale: Tensor
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, *, keep_blocks: bool = False) -> None:
         super().__init__()
+        self.has_blocks, self.keep_blocks = bool(schema.blocks), keep_blocks
         self.y_mean, self.y_std, self.input_dims = schema.y_mean, schema.y_std, len(schema.shape)
         for name in ("x_mean", "x_scale"):
             values = torch.tensor(getattr(schema, name), dtype=torch.float64)
@@ -92,7 +97,11 @@ class Standardizer(nn.Module):
             )
 
     def inputs(self, x: Tensor) -> Tensor:
-        return (x - self.x_mean).mul_(self.x_scale).float()
+        if not self.has_blocks:
+            return (x - self.x_mean).mul_(self.x_scale).float()
+        ordinary, blocks = x.tensor_split([len(self.x_mean)], -1)
+        ordinary = (ordinary - self.x_mean).mul_(self.x_scale).float()
+        return torch.cat([ordinary, blocks.float()], -1) if self.keep_blocks else ordinary
 
     def points(self, points: Points) -> Points:
         x, y = self.inputs(points.x), points.masked((points.y.double() - self.y_mean) / self.y_std)

@@ -1,5 +1,6 @@
 """A table's inputs: a list of columns, each with its encoder."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -16,11 +17,23 @@ from fsreg.inputs.columns import Column, UnusableColumn
 from fsreg.inputs.image_column import ImageColumn
 from fsreg.inputs.images import Images
 from fsreg.inputs.numbers import DateColumn, NumberColumn
+from fsreg.inputs.photos import PhotoColumn
+from fsreg.inputs.wide import TaskNumbers, WideColumn
+from fsreg.nn.blocks import Block
+from fsreg.tables.cells import as_text, matches
 from fsreg.tables.formats import ColumnFormat, ParseOptions
 from fsreg.tables.frames import as_frame
 from fsreg.tables.leaks import ROW_NUMBER
 from fsreg.tables.names import UNNAMED, find_column
+from fsreg.tables.smiles import SMILES
 from fsreg.tables.values import infer_kind
+
+log = logging.getLogger(__name__)
+
+_WIDE_KINDS = [
+    ("SMILES", "smiles_column", SMILES),
+    ("image files", "image_column", r"(?i).+\.(png|jpe?g|tiff?|bmp|webp)"),
+]
 
 
 @dataclass
@@ -31,12 +44,14 @@ class TableEncoder(Encoder):
         unused: The columns that were left out, each with its reason.
         options: The user's word on decimal marks and the order of dates.
         target_format: How the training table wrote the target.
+        tasks: What tells wide columns a row's own task.
     """
 
     columns: list[Column]
     unused: list[list[str]] = field(default_factory=list)
     options: ParseOptions = field(default_factory=ParseOptions)
     target_format: ColumnFormat = field(default_factory=ColumnFormat)
+    tasks: TaskNumbers | None = None
 
     @classmethod
     def fit(
@@ -47,6 +62,7 @@ class TableEncoder(Encoder):
         categorical: Sequence[str] = (),
         numeric: Sequence[str] = (),
         options: ParseOptions | None = None,
+        wide: Sequence[WideColumn] = (),
     ) -> Self:
         """Learn every column of `frame`. Types follow from all rows; medians and categories from the training rows.
 
@@ -54,9 +70,10 @@ class TableEncoder(Encoder):
             training: The training rows, as a mask or positions. By default, all.
             categorical: Columns that hold categories whatever their cells look like, with letter case kept.
             numeric: Columns that are inputs even if they seem to number the rows.
+            wide: The photo and molecule columns, already fitted, which `frame` does not have.
         """
         options = options or ParseOptions()
-        fitted, settled = cls([], options=replace(options, shown_decimal=None)), options.settled_by(frame)
+        fitted, settled = cls([*wide], options=replace(options, shown_decimal=None)), options.settled_by(frame)
         rows = np.arange(len(frame)) if training is None else training
         categories, kept = ({find_column(frame, name).name for name in names} for names in (categorical, numeric))
         for name, cells in frame.items():
@@ -64,6 +81,8 @@ class TableEncoder(Encoder):
                 if str(name).startswith(UNNAMED) and name not in categories | kept:
                     raise UnusableColumn("it has no name")
                 kind = "category" if name in categories else infer_kind(cells)
+                if kind == "category" and name not in categories | kept:
+                    _hint_at_wide_kinds(cells)
                 if kind == "category" and name not in kept:
                     fitted.columns.append(CategoryColumn.fit(cells.iloc[rows], declared=name in categories))
                 else:
@@ -90,6 +109,10 @@ class TableEncoder(Encoder):
         return [feature for column in self.columns for feature in column.features]
 
     @property
+    def blocks(self) -> list[Block]:
+        return [block for column in self.columns if isinstance(column, WideColumn) for block in column.blocks]
+
+    @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
@@ -101,14 +124,26 @@ class TableEncoder(Encoder):
     def encode(self, inputs: Any) -> Tensor:
         if not is_labelled(inputs) or (isinstance(inputs, pd.Series) and self._is_lone_column(inputs)):
             return self._encode_array(inputs)
-        inputs = as_frame(inputs, self.column_names)
-        options = self.options.settled_by(inputs)
-        blocks = [column.encode(find_column(inputs, column.name), options) for column in self.columns]
-        return blocks[0] if blocks[0].dim() > 2 else torch.cat(blocks, 1).double()
+        inputs = as_frame(inputs, [*self.column_names, self.tasks.column if self.tasks else None])
+        options, tasks = self.options.settled_by(inputs), self.tasks.of(inputs) if self.tasks else None
+        ordinary, blocks = [], []
+        for column in self.columns:
+            cells = find_column(inputs, column.name)
+            if isinstance(column, WideColumn):
+                features, block = column.encode(cells, options, tasks).tensor_split([len(column.features)], 1)
+                blocks.append(block)
+            else:
+                features = column.encode(cells, options)
+            ordinary.append(features)
+        if ordinary[0].dim() > 2:
+            return ordinary[0]
+        return torch.cat(ordinary + blocks, 1) if blocks else torch.cat(ordinary, 1).double()
 
     def _encode_array(self, inputs: Any) -> Tensor:
         if isinstance(first := self.columns[0], ImageColumn):
             return first.images.encode(inputs)
+        if len(self.columns) == 1 and isinstance(first, PhotoColumn):
+            return first.encode_pictures(inputs)
         if len(self.columns) == 1 and np.ndim(inputs) == 1 and not isinstance(inputs, Tensor):
             return self.encode({first.name: inputs})
         numbers = [column for column in self.columns if type(column) is NumberColumn]
@@ -120,3 +155,12 @@ class TableEncoder(Encoder):
     def _is_lone_column(self, series: pd.Series) -> bool:
         """Whether a series is the one input, under any name, and not a row."""
         return len(self.columns) == 1 and self.columns[0].name not in series.index.tolist()
+
+
+def _hint_at_wide_kinds(cells: pd.Series) -> None:
+    texts = as_text(cells.iloc[:: 1 + len(cells) // 1000]).drop_duplicates()
+    for kind, option, pattern in _WIDE_KINDS:
+        if len(texts) > 3 and matches(texts, pattern).mean() > 0.8:
+            log.warning(
+                "Column %r seems to hold %s. To learn from them, name it with --data.%s.", cells.name, kind, option
+            )

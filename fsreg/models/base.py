@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
-from fsreg.inputs.base import store
+from fsreg.inputs.base import are_equal
 from fsreg.limits import MAX_POINTS
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
 from fsreg.models.options import warn_of_idle_options
@@ -77,7 +77,7 @@ class Model(ScoredModel):
             warn_of_idle_options(self, self.idle_training_options())
             for part in (*self.modules(), data):
                 warn_of_idle_options(part)
-        elif store(self.schema.encoder) != store(data.schema.encoder):
+        elif not are_equal(self.schema.encoder, data.schema.encoder):
             raise InputError("this data's inputs are not those that the model was trained on")
 
     def _check_training(self) -> None:

@@ -77,6 +77,9 @@ class ScoredModel(TrainedModel, LightningModule):
             distribution = self.held_out(episodes)
             options: dict[str, Any] = {"standardized": evaluation.standardized, "costly": self._costly(evaluation)}
             scores = score_tasks(distribution, episodes.query, self.schema, unit=evaluation.unit, **options)
+            if evaluation.against_support:
+                errors = (episodes.query.y - episodes.support.average(episodes.support.y)[:, None]) / evaluation.unit
+                scores["r2"] = 1 - scores["mse"] / episodes.query.average(errors.square())
         batches.append(TaskScores.of(episodes, scores))
 
     validation_step = test_step = _score

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
 from fsreg.distributions import Predictive
 from fsreg.episodes import Episodes, Points
+from fsreg.nn.blocks import Block
 
 Posterior = dict[str, Tensor]
 """What a regressor has learned from each task's support. Plain tensors, so that a checkpoint can hold it."""
@@ -27,6 +28,7 @@ class DataSummary:
         training_points: Labelled points in the training split.
         grid: If all training targets lie on an even grid: the lowest, the highest and the step.
         bounds: The lowest and highest target that the user stated, each infinite if there is none. None if unstated.
+        blocks: The wide groups of features, such as a fingerprint, with which an input ends.
     """
 
     shape: tuple[int, ...]
@@ -38,6 +40,7 @@ class DataSummary:
     training_points: int = 0
     grid: list[float] | None = None
     bounds: tuple[float, float] | None = None
+    blocks: list[Block] = field(default_factory=list)
 
 
 class Regressor(nn.Module, ABC):
@@ -48,6 +51,9 @@ class Regressor(nn.Module, ABC):
 
     members = 1
     """How many models train side by side, and predict as one."""
+
+    reads_blocks = False
+    """False for a method that is given only the ordinary features of its inputs."""
 
     trains_on_query = False
     """True for a method whose loss scores the query alone."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from fsreg.datamodules.sources.download import Remote, cache_folder, locate, locked
+from fsreg.datamodules.sources.download import Remote, locate
 from fsreg.datamodules.sources.files import fingerprint
 from fsreg.datamodules.sources.pose.meshes import read_meshes
 from fsreg.datamodules.sources.pose.pickles import find_pickles, read_pickles
@@ -18,6 +18,7 @@ from fsreg.datamodules.sources.pose.rendering import SCENE_VERSION, render
 from fsreg.datamodules.sources.pose.views import Mesh, PoseData, Views
 from fsreg.errors import InputError
 from fsreg.files import replacing
+from fsreg.inputs.cache import cache_folder, locked
 
 log = logging.getLogger(__name__)
 
