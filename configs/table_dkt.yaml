@@ -3,24 +3,16 @@ extends: data/table
 model:
   class_path: fsreg.DKT
   init_args:
-    backbone:
-      class_path: fsreg.nn.backbones.MLP
-      init_args:
-        widths: [64, 64]
-        features: 8
-        activation: silu
-    input_kernel:
-      class_path: fsreg.nn.kernels.Matern
-      init_args:
-        ard: true
-        variance: 0.3
-    objective: predictive
+    backbone: fsreg.nn.tabular.TabularNet
+    kernel: fsreg.nn.tabular.RandomEffects
     mean: linear
-    noise: learned
+    modulation: true
+    objective: predictive
+    robust: true
+    members: 5
     recalibrate: true
-    weight_decay: 2.0
-    gp_lr: 0.01
+    lr: 0.02
+    gp_lr: 0.07
 trainer:
-  max_steps: 2000
+  max_steps: 400
   gradient_clip_val: 1.0
-patience: 3

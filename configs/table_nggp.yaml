@@ -2,4 +2,5 @@ extends: table_dkt
 model:
   class_path: fsreg.NGGP
   init_args:
-    warp_lr: 0.001
+    warp: fsreg.nn.warps.BoxCoxWarp
+    warp_lr: 0.07

@@ -2,6 +2,8 @@
 extends: data/table
 model:
   class_path: fsreg.TDGP
+  init_args:
+    robust: true
 trainer:
   max_steps: 1000
 patience: 3

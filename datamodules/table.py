@@ -27,6 +27,7 @@ from fsreg.inputs.photos import PhotoColumn, photo_identities
 from fsreg.inputs.pretrained import DEFAULT_ENCODER
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
+from fsreg.inputs.targets import usual
 from fsreg.inputs.wide import TaskNumbers, WideColumn
 from fsreg.tables.formats import DateOrder, DecimalMark, ParseOptions
 from fsreg.tables.frames import as_frame
@@ -44,7 +45,7 @@ from fsreg.tables.rows import (
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 10**9
-_CROSS_FITTED_EPISODES = {"tasks_per_step": 16, "support": 12, "query": 12, "min_support": 0}
+_CROSS_FITTED_EPISODES = {"tasks_per_step": 12, "support": 12, "query": 12, "min_support": 0}
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
 _SINGLE_TASK_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
 
@@ -178,7 +179,8 @@ class Table(EpisodicData):
         else:
             split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed)
         encoder, x, columns = self._encoded(rows, split == TRAIN)
-        resolution = target_resolution(rows.y[split == TRAIN])
+        training_y = rows.y[split == TRAIN]
+        resolution = target_resolution(training_y[usual(torch.from_numpy(training_y)).numpy()])
         rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
         for reason in rows.left_out:
             rank_zero_only(log.warning)(reason)

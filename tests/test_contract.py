@@ -15,7 +15,8 @@ from fsreg.datamodules import BimodalSines
 from fsreg.episodes import Episodes, Points
 from fsreg.nn import kernels
 from fsreg.nn.backbones import MLP, MetaRegularized
-from fsreg.nn.warps import ODEWarp, SplineWarp
+from fsreg.nn.tabular import RandomEffects, TabularNet
+from fsreg.nn.warps import BoxCoxWarp, ODEWarp, SplineWarp
 from tests.helpers import ROOT, SEED, run_process, train
 
 MODELS = {
@@ -35,6 +36,21 @@ MODELS = {
         summary_features=4,
         neighbor_features=4,
     ),
+    "nggp_table": lambda: fsreg.NGGP(
+        TabularNet(widths=[8]),
+        RandomEffects(),
+        warp=BoxCoxWarp(),
+        mean="linear",
+        modulation=True,
+        objective="predictive",
+        robust=True,
+        members=3,
+    ),
+    "dkt_members": lambda: fsreg.DKT(members=2, robust=True),
+    "members_ode": lambda: fsreg.NGGP(
+        warp=ODEWarp(width=8), objective="predictive", support_scaling="absolute", summary_features=2, members=2
+    ),
+    "tdgp_robust": lambda: fsreg.TDGP(inducing=12, hidden_inducing=6, robust=True),
     "ridge": lambda: fsreg.DKT(kernel=kernels.Linear(), objective="squared_error"),
     "tdgp": lambda: fsreg.TDGP(inducing=12, hidden_inducing=6),
     "tdgp_warped": lambda: fsreg.TDGP(MLP(widths=[8], features=2), inducing=12, warp=SplineWarp()),
@@ -57,7 +73,7 @@ class Waves(BimodalSines):
         return super().targets(x, generator) + 1.5
 
     def read(self):
-        return replace(super().read(), period=4.0)
+        return replace(super().read(), period=4.0, bounds=(-np.inf, np.inf))
 
 
 @pytest.fixture(scope="module")

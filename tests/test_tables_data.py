@@ -163,7 +163,7 @@ def test_a_table_config_trains_and_predicts(tmp_path, config, roles, no_figures)
     assert math.isfinite(folder.read_results()["test"]["heldout"]["nll"]["mean"])
     support = [f"--support={table}"] if roles else []
     run(["predict", f"--ckpt_path={folder.best}", f"--query={table}", f"--output={tmp_path}/out.csv", *support])
-    assert pd.read_csv(tmp_path / "out.csv").eval("q05 < median < q95").all()
+    assert pd.read_csv(tmp_path / "out.csv").eval("q05 <= median < q95").all()
 
 
 @pytest.fixture

@@ -38,6 +38,10 @@ class Predictive(ABC):
     @abstractmethod
     def cdf(self, y: Tensor) -> Tensor: ...
 
+    def position(self, y: Tensor) -> Tensor:
+        """`cdf`, but drawn evenly across a jump, so that it is uniform if `y` follows this distribution."""
+        return self.cdf(y)
+
     @abstractmethod
     def log_prob(self, y: Tensor) -> Tensor: ...
 

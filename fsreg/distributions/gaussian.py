@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,6 +36,14 @@ class Gaussian(Predictive):
         if (points := self.mean.shape[-1]) > MAX_POINTS:
             raise InputError(f"a joint distribution over {points:,} query points is past the limit of {MAX_POINTS:,}")
         return self._covariance()
+
+    def widened(self, factor: Tensor) -> "Gaussian":
+        """With its variances and covariances times `factor`, `(tasks, 1)`."""
+        covariance = partial(self._covariance_times, factor) if self.has_joint else None
+        return Gaussian(self.mean, factor * self.variance, covariance)
+
+    def _covariance_times(self, factor: Tensor) -> Tensor:
+        return factor[..., None] * self.covariance()
 
     def quantile(self, level: float | Tensor) -> Tensor:
         level = torch.as_tensor(level, dtype=self.mean.dtype, device=self.mean.device)

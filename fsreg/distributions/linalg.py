@@ -30,6 +30,17 @@ def factorize(covariance: Tensor, mask: Tensor | None = None) -> Tensor:
     return cholesky(covariance.addcmul(covariance.detach(), identity, value=JITTER))
 
 
+def factorize_in_place(covariance: Tensor, mask: Tensor | None) -> Tensor:
+    """`factorize` with no gradient, for a matrix too large to copy. It overwrites `covariance`."""
+    diagonal = covariance.diagonal(dim1=-2, dim2=-1)
+    if mask is not None:
+        covariance.masked_fill_(~mask[..., None], 0).masked_fill_(~mask[..., None, :], 0)
+        diagonal.masked_fill_(~mask, 1)
+    diagonal.mul_(1 + JITTER)
+    factors, failures = torch.linalg.cholesky_ex(covariance)
+    return factors.masked_fill_((failures > 0)[..., None, None], math.nan)
+
+
 def cholesky(matrices: Tensor) -> Tensor:
     """The lower factors. A failed one is NaN, as is its gradient, for the training guard or the caller to catch."""
     factors, failures = torch.linalg.cholesky_ex(matrices)

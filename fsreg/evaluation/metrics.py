@@ -53,7 +53,7 @@ def score_tasks(
         by_point["nll"] = -distribution.log_prob(continuous_y) - math.log(unit)
         if standardized:
             by_point["standardized_nll"] = by_point["nll"] + math.log(unit / schema.y_std)
-        position = distribution.cdf(continuous_y)
+        position = distribution.position(continuous_y)
         by_point["coverage_90"] = ((position - 0.5).abs() <= 0.45).double()
         by_point |= {f"below_{level}": (position <= level).double() for level in LEVELS}
     scores = {name: query.average(values) for name, values in by_point.items()}

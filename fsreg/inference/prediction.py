@@ -151,7 +151,7 @@ class Adapted:
     def distribution(self, x: Tensor) -> Predictive:
         """The distribution at encoded inputs `(tasks, points, ...)`, in the target's units and differentiable."""
         distribution = self.regressor.predict(self.posterior, self.standardizer.inputs(x.to(self.device)))
-        return Affine(distribution, self.schema.y_mean, self.schema.y_std)
+        return self.regressor.bound(Affine(distribution, self.schema.y_mean, self.schema.y_std), self.posterior)
 
     @torch.no_grad()
     def predict(self, query_x: Any) -> Prediction:

@@ -10,6 +10,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder, restore, store
 from fsreg.inputs.constants import is_constant
+from fsreg.inputs.targets import infer_bounds, usual
 from fsreg.nn.regressor import DataSummary
 
 _IMAGES_FOR_SCALING = 512
@@ -36,6 +37,7 @@ class Schema(DataSummary):
     @classmethod
     def fit(cls, encoder: Encoder, x: Tensor, y: Tensor, *, step: float | None = None, **details: Any) -> Self:
         """Fit the scaling on training inputs `(points, ...)` and their targets `(points,)`."""
+        points, y = len(y), y[usual(y)]
         y_std, y_mean = _spread(y[:, None])
         if y_std == 0:
             name = details.get("target", "y")
@@ -53,8 +55,16 @@ class Schema(DataSummary):
             "x_scale": x_scale.tolist(),
             "y_mean": y_mean.item(),
             "y_std": y_std.item(),
+            "y_range": ((torch.stack(y.double().aminmax()) - y_mean) / y_std).tolist(),
+            "bounds": details.get("bounds") or infer_bounds(y),
+            "bounds_stated": details.get("bounds") is not None,
         }
-        return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=len(y), grid=_grid(y, step), **details)
+        if not is_image:
+            x = x[:, :ordinary]
+            low, high = x.aminmax(dim=0)
+            details["x_range"] = ((torch.stack([low, high]) - x_mean) * x_scale).float().tolist()
+            details["binary"] = ((x == low) | (x == high)).all(0).nonzero()[:, 0].tolist()
+        return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=points, grid=_grid(y, step), **details)
 
     def without_blocks(self) -> Self:
         return replace(self, shape=(len(self.x_mean),), blocks=[]) if self.blocks else self

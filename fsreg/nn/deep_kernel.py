@@ -1,6 +1,9 @@
 """DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
 
+from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +12,14 @@ from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.adapters import Adapters
+from fsreg.nn.extrapolation import TrainingRange
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.objectives import Density, SquaredError
 from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.warped import WarpedRegressor
+
+_WIDEST = 2.0  # standard deviations of the target, past which a spread earns no more weight
 
 
 class DeepKernelGP(WarpedRegressor):
@@ -24,6 +30,8 @@ class DeepKernelGP(WarpedRegressor):
         marginal: Whether to train on the joint likelihood of support and query, in place of that score.
         recalibrate: Whether to widen intervals that held too seldom in validation.
     """
+
+    warp_reads_inputs = False
 
     def __init__(
         self,
@@ -45,12 +53,13 @@ class DeepKernelGP(WarpedRegressor):
         self.register_module("warp", None)  # a stopped run's optimiser lists its parameters before the adapters'
         self.adapters = adapters
         self.objective, self.trains_on_query, self.recalibrate = objective, not marginal, recalibrate
+        self.robust = gp.robust
 
     def build(self, data: DataSummary) -> None:
         if self.warp is not None and isinstance(self.objective, SquaredError):
             raise InputError("a warp shapes a density, which the objective squared_error does not train")
         self.objective.build(data)
-        features = self.features.build(data.shape)
+        features = self.features.build_for(data)
         for adapter in self.adapters.each():
             adapter.build(features, data)
         widths = [features + sum(adapter.width for adapter in self.adapters.each())]
@@ -59,59 +68,101 @@ class DeepKernelGP(WarpedRegressor):
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
             widths.append(data.shape[0])
         self.gp.build(widths)
-        if self.warp is not None:
-            self.warp.build(sum(widths))
+        self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths))
+        # A kernel on the inputs themselves knows how to extrapolate. A network does not.
+        has_network = any(True for _ in self.features.parameters())
+        self.range = TrainingRange(data) if data.x_range and has_network else None
+        self.priors: list[Any] = [part for part in self.modules() if hasattr(part, "negative_log_prior")]
+        self.training_points = max(data.training_points, 1)
 
     def initialize(self, sample: Points) -> None:
+        self.features.initialize(sample)
         for adapter in self.adapters.each():
             adapter.initialize(sample)
 
     def _join(self, features: Tensor, added: list[Tensor], x: Tensor) -> Tensor:
-        """The h that the GP and the warp see."""
+        """The h that the GP sees."""
         parts = [features, *added, x] if self.gp.reads_inputs else [features, *added]
         return torch.cat([part.double() for part in parts], -1) if len(parts) > 1 else features.double()
+
+    def _context(self, h: Tensor, x: Tensor) -> Tensor:
+        """What the warp sees."""
+        return x.flatten(2) if self.warp_reads_inputs else h
+
+    def _with_excess(self, h: Tensor, x: Tensor) -> Tensor:
+        return h if self.range is None else torch.cat([h, self.range(x)], -1)
 
     def loss(self, episodes: Episodes) -> Tensor:
         if self.trains_on_query:
             return self.predictive_loss(episodes.support, episodes.query)
         return self.marginal_loss(episodes.support.join(episodes.query))
 
+    forward = loss
+
+    def _penalty(self) -> Tensor | float:
+        """Each training point's share of −log p(parameters), so that the priors fade as the data grow."""
+        return sum((part.negative_log_prior() for part in self.priors), 0.0) / self.training_points
+
     def marginal_loss(self, points: Points) -> Tensor:
         """−[log N(z; m, K + σ²I) + Σ log ∂z/∂y], per point: the papers' objective."""
         h = self._join(self.features(points.x), [], points.x)
-        z, log_slope = self.latent_in_training(points.continuous_y, h)
-        return -(self.gp.log_marginal_likelihood(h, z, points.mask) + points.masked(log_slope).sum(-1)) / points.count
+        z, log_slope = self.latent_in_training(points.continuous_y, self._context(h, points.x))
+        if self.robust:
+            points = replace(points, mask=points.present & (self.gp.outliers(h, z, points.present) < 0.5))
+        log_joint = self.gp.log_marginal_likelihood(h, z, points.mask) + points.masked(log_slope).sum(-1)
+        return self._penalty() - log_joint / points.count
 
     def predictive_loss(self, support: Points, query: Points) -> Tensor:
         """The objective's mean over the query, given the support. One pass of the backbone and warp serves both."""
-        n = support.size
-        support_features, features = self.features(torch.cat([support.x, query.x], 1)).tensor_split([n], 1)
-        state, added = self.adapters.condition(support_features, support)
-        support_h = self._join(support_features, added, support.x)
-        h = self._join(features, self.adapters(features, state), query.x)
-        targets = self.objective.targets(query)
+        n, x = support.size, torch.cat([support.x, query.x], 1)
+        state: Posterior = {}
+        features, added = self.features(x), []
+        if self.adapters:
+            state, to_support = self.adapters.condition(features[:, :n], support)
+            added = [torch.cat(pair, 1) for pair in zip(to_support, self.adapters(features[:, n:], state), strict=True)]
+        h, targets = self._join(features, added, x), self.objective.targets(query)
+        context = self._context(h, x)
         y, log_scale = self.adapters.rescale(torch.cat([support.y, *targets], 1), state)
-        z, log_slope = self.latent_in_training(y, torch.cat([support_h] + [h] * len(targets), 1))
-        mean, variance = self.gp.marginals(self.gp.condition(support_h, z[:, :n, None], support.mask), h)
-        latent = Gaussian(mean[..., 0], variance)
-        return query.average(self.objective.loss(latent, z[:, n:], log_slope[:, n:] + log_scale))
+        z, log_slope = self.latent_in_training(y, torch.cat([context] + [context[:, n:]] * (len(targets) - 1), 1))
+        latent = Gaussian(*self.gp(h, z[:, :n], support.mask))
+        losses = self.objective.loss(latent, z[:, n:], log_slope[:, n:] + log_scale, query) + self._penalty()
+        return query.average(losses * self._weights(latent, context[:, n:]) if self.robust else losses)
+
+    @torch.no_grad()
+    def _weights(self, latent: Gaussian, context: Tensor) -> Tensor:
+        """The root of each prediction's spread, as in β-NLL (Seitzer et al., 2022).
+
+        The likelihood alone would trade large errors where the target is uncertain for digits where it is not.
+        """
+        if self.warp is None:
+            return latent.std.sqrt()
+        low, high = self.warp.to_target(torch.stack([latent.mean - latent.std, latent.mean + latent.std]), context)
+        return ((high - low) / 2).clamp(min=0, max=_WIDEST).sqrt()
 
     def condition(self, support: Points) -> Posterior:
         features = self.features(support.x)
         state, added = self.adapters.condition(features, support)
         h = self._join(features, added, support.x)
-        z = self.latent(self.adapters.rescale(support.y, state)[0], h)
-        return state | self.gp.condition(h, z[..., None], support.mask)
+        z = self.latent(self.adapters.rescale(support.y, state)[0], self._context(h, support.x))
+        posterior = state | self.gp.condition(self._with_excess(h, support.x), z[..., None], support.mask)
+        return posterior | self.verdicts(support, posterior["outliers"]) if self.robust else posterior
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+        return self.target_distribution(*self.latent_gaussian(posterior, x), posterior)
+
+    def latent_gaussian(self, posterior: Posterior, x: Tensor) -> tuple[Gaussian, Tensor]:
+        """The distribution of z at `x`, and the warp's context there."""
         features = self.features(x)
         h = self._join(features, self.adapters(features, posterior), x)
-        mean, variance = self.gp.marginals(posterior, h)
-        widen = posterior.get("inflation", h.new_ones(1, 1))
-        latent = Gaussian(
-            mean[..., 0], widen * variance, lambda: widen[..., None] * self.gp.joint_covariance(posterior, h)
-        )
-        return self.objective.output(self.adapters.restore(self.unwarp(latent, h), posterior))
+        seen = self._with_excess(h, x)
+        mean, variance = self.gp.marginals(posterior, seen)
+        return Gaussian(mean[..., 0], variance, partial(self.gp.joint_covariance, posterior, seen)), self._context(h, x)
+
+    def target_distribution(self, latent: Gaussian, context: Tensor, posterior: Posterior) -> Predictive:
+        """The distribution of y, given that of z."""
+        if "inflation" in posterior:
+            latent = latent.widened(posterior["inflation"])
+        return self.objective.output(self.adapters.restore(self.unwarp(latent, context), posterior))
 
     def calibration(self, coverage: float) -> Posterior:
         """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed."""

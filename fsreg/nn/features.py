@@ -7,7 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from fsreg.episodes import Points
 from fsreg.errors import InputError
+from fsreg.nn.regressor import DataSummary
+from fsreg.nn.tabular import TabularNet
 from fsreg.pieces import in_pieces
 
 
@@ -20,6 +23,17 @@ class Features(nn.Module):
     def __init__(self, backbone: nn.Module | None) -> None:
         super().__init__()
         self.backbone = nn.Identity() if backbone is None else backbone
+
+    def build_for(self, data: DataSummary) -> int:
+        """`build`, for a backbone that reads the data's own inputs."""
+        if isinstance(self.backbone, TabularNet):
+            self.width = self.backbone.build(data)
+            return self.width
+        return self.build(data.shape)
+
+    def initialize(self, sample: Points) -> None:
+        if isinstance(self.backbone, TabularNet):
+            self.backbone.initialize(sample)
 
     def build(self, shape: Sequence[int]) -> int:
         """Size the backbone for inputs of `shape`, and return the width of its features."""
@@ -45,6 +59,8 @@ class Features(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.backbone, TabularNet):
+            return in_pieces(self.backbone, x, numbers_each=len(x) * max(x.shape[2], 32), dim=1)
         inputs = x.flatten(0, 1)
         if len(inputs) == 0:
             return x.new_zeros(*x.shape[:2], self.width)

@@ -1,13 +1,15 @@
 """The exact Gaussian process on features. It keeps no data: conditioning returns a value."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsreg.distributions.linalg import JITTER, check_size, factorize, joint_log_density, whiten
+from fsreg.distributions.linalg import JITTER, check_size, factorize, factorize_in_place, joint_log_density, whiten
+from fsreg.nn.extrapolation import drift, drift_variance
+from fsreg.nn.gross_errors import COMPANY, among_few, error_chance
 from fsreg.nn.kernels import Kernel, build_kernel
 from fsreg.nn.regressor import Posterior
 from fsreg.pieces import in_pieces
@@ -18,23 +20,42 @@ Noise = Literal["constant", "learned"]
 MIN_NOISE_VARIANCE = 1e-6
 _STARTING_NOISE = 0.3
 _ANCHORS = 16
+_STARTING_LOG_DEGREES = 1.5
+_MOST_MODULATION = 4.0
+_LARGE = 1000
 
 
 class GaussianProcess(nn.Module):
     """z ~ N(m(h), k(h, h) + σ²(h) I), for one or more independent outputs that share k and σ.
 
     The inputs h are `(tasks, points, width)` in float64, which autocast and TF32 leave alone. With an
-    `input_kernel`, their last columns are the raw inputs, and k is its sum with `kernel` on the other columns.
+    `input_kernel`, their last columns are the raw inputs, and k is its sum with `kernel` on the other columns. In
+    prediction, h may have columns past `width`: each input's excess over its training range, which adds a `drift`.
+
+    Args:
+        modulation: Whether the standard deviations of the function and the noise are each log-linear in h.
+        robust: Whether to leave out gross errors, and to scale each task's variance by its own residuals, as a
+            Student-t process does (Shah et al., 2014).
     """
 
-    def __init__(self, kernel: nn.Module, input_kernel: nn.Module | None, mean: Mean, noise: Noise) -> None:
+    def __init__(
+        self,
+        kernel: nn.Module,
+        input_kernel: nn.Module | None,
+        mean: Mean,
+        noise: Noise,
+        *,
+        modulation: bool = False,
+        robust: bool = False,
+    ) -> None:
         super().__init__()
         self.unbuilt = [kernel] if input_kernel is None else [kernel, input_kernel]
         self.mean_form, self.noise_form, self.reads_inputs = mean, noise, input_kernel is not None
+        self.modulation, self.robust = modulation, robust
 
     def build(self, widths: list[int], outputs: int = 1) -> None:
         """Create the parameters, given how many columns of h each kernel reads."""
-        self.widths, self.outputs, width = widths, outputs, sum(widths)
+        self.widths, self.outputs, self.width = widths, outputs, (width := sum(widths))
         self.kernels = nn.ModuleList(map(build_kernel, self.unbuilt, widths))
         self.raw_noise = nn.Parameter(torch.tensor(math.log(math.expm1(_STARTING_NOISE))))
         if self.noise_form == "learned":
@@ -47,18 +68,49 @@ class GaussianProcess(nn.Module):
         if self.mean_form == "kernel":
             self.anchors = nn.Parameter(torch.randn(1, _ANCHORS, width))
             self.anchor_weights = nn.Parameter(torch.zeros(_ANCHORS, outputs))
+        if self.modulation:
+            self.scale_layer = _zero_linear(width, 2)
+        if self.robust:
+            self.log_degrees = nn.Parameter(torch.tensor(_STARTING_LOG_DEGREES))
         self.double()
         self._last_noise = self._last_diagonal = torch.zeros(())
 
     def _columns(self, h: Tensor) -> tuple[Tensor, ...]:
         return h.split(self.widths, -1) if self.reads_inputs else (h,)
 
+    def _points(self, h: Tensor) -> "_Points":
+        """All that the prior says of each point on its own."""
+        h, excess = (h, None) if h.shape[-1] == self.width else h.tensor_split([self.width], -1)
+        raw = self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
+        amplitude, noise = None, F.softplus(raw)
+        if self.modulation:
+            log_scales = _MOST_MODULATION * (self.scale_layer(h) / _MOST_MODULATION).tanh()
+            amplitude, factor = log_scales.exp().unbind(-1)
+            noise = noise * factor
+        return _Points(h, (noise.square() + MIN_NOISE_VARIANCE).expand(h.shape[:2]), amplitude, excess)
+
     def kernel(self, a: Tensor, b: Tensor) -> Tensor:
         terms = [k(*pair) for k, *pair in zip(self.kernels, self._columns(a), self._columns(b), strict=True)]
         return sum(terms[1:], terms[0])
 
+    def _between(self, a: "_Points", b: "_Points") -> Tensor:
+        """The function's covariance."""
+        covariance = self.kernel(a.h, b.h)
+        if a.amplitude is not None and b.amplitude is not None:
+            covariance = covariance * (a.amplitude[..., None] * b.amplitude[:, None])
+        return covariance if a.excess is None or b.excess is None else covariance + drift(a.excess, b.excess)
+
+    def _variance(self, points: "_Points") -> Tensor:
+        """The function's variance."""
+        kernels: list[Kernel] = list(self.kernels)  # type: ignore[arg-type]
+        terms = [kernel.diagonal(columns) for kernel, columns in zip(kernels, self._columns(points.h), strict=True)]
+        variance = sum(terms[1:], terms[0])
+        variance = variance if points.amplitude is None else variance * points.amplitude.square()
+        return variance if points.excess is None else variance + drift_variance(points.excess)
+
     def mean(self, h: Tensor) -> Tensor:
         """m(h), `(tasks, points, outputs)`. The `kernel` form extrapolates as the GP itself does."""
+        h = h if h.shape[-1] == self.width else h[..., : self.width]
         if self.mean_form == "linear":
             return self.level + self.mean_layer(h)
         if self.mean_form == "kernel":
@@ -67,13 +119,20 @@ class GaussianProcess(nn.Module):
 
     def noise(self, h: Tensor) -> Tensor:
         """σ²(h), `(tasks, points)`."""
-        raw = self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
-        return (F.softplus(raw).square() + MIN_NOISE_VARIANCE).expand(h.shape[:2])
+        return self._points(h).noise
 
     def covariance(self, h: Tensor) -> Tensor:
         """The prior covariance of the noisy targets."""
-        noise = self.noise(h)
-        covariance = self.kernel(h, h) + noise.diag_embed()
+        points = self._points(h)
+        if not _is_large(h):
+            return self._add_noise(self._between(points, points), points.noise)
+        rows = 16 * h.shape[:2].numel()
+        covariance = in_pieces(lambda piece: self._between(self._points(piece), points), h, numbers_each=rows, dim=1)
+        covariance.diagonal(dim1=-2, dim2=-1).add_(points.noise)
+        return covariance
+
+    def _add_noise(self, covariance: Tensor, noise: Tensor) -> Tensor:
+        covariance = covariance + noise.diag_embed()
         if self.training:
             self._last_noise, self._last_diagonal = noise.detach(), covariance.detach().diagonal(dim1=-2, dim2=-1)
         return covariance
@@ -83,15 +142,54 @@ class GaussianProcess(nn.Module):
         check_size(h.shape[1], "a training episode")
         return joint_log_density(self.covariance(h), z - self.mean(h)[..., 0], mask)
 
+    @torch.no_grad()
+    def outliers(self, h: Tensor, z: Tensor, mask: Tensor) -> Tensor:
+        """Each target's probability of being a gross error. `z` is a single output, `(tasks, points)`."""
+        return among_few(lambda few: (self.covariance(few), self.mean(few)[..., 0]), h, z, mask)
+
+    def forward(self, h: Tensor, z: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`condition` on the first points, whose single output is `z`, and then `marginals` of the others.
+
+        A training step takes this way, which calls each part once.
+        """
+        n = z.shape[1]
+        check_size(n, "the support set")
+        points, (known_mean, mean) = self._points(h), self.mean(h)[..., 0].tensor_split([n], 1)
+        known, new = points.split(n)
+        covariance, between = self._between(known, points).tensor_split([n], 2)
+        covariance, residual = self._add_noise(covariance, known.noise), z - known_mean
+        if self.robust:
+            mask = torch.ones_like(z, dtype=torch.bool) if mask is None else mask
+            outliers = self.outliers(known.h, z, mask) if n > COMPANY else error_chance(covariance, residual, z, mask)
+            mask = mask & (outliers < 0.5)
+        solved = whiten(factorize(covariance, mask), torch.cat([residual[..., None], between], 2), mask)
+        whitened, projection = solved.tensor_split([1], 2)
+        variance = (self._variance(new) - projection.square().sum(1)).clamp(min=0) + new.noise
+        mean = mean + (projection * whitened).sum(1)
+        return mean, variance * self._task_scale(whitened, mask) if self.robust and mask is not None else variance
+
+    def _task_scale(self, whitened: Tensor, mask: Tensor) -> Tensor:
+        """The support's mean squared residual, shrunk towards 1 by a learned number of points, `(tasks, 1)`."""
+        degrees = self.log_degrees.exp()
+        return (degrees + whitened.square().sum(1)) / (degrees + mask.sum(1, keepdim=True))
+
     def condition(self, h: Tensor, z: Tensor, mask: Tensor | None) -> Posterior:
         """One factorisation of the support, whose targets `z` are `(tasks, points, outputs)`."""
         check_size(h.shape[1], "the support set")
-        factor = factorize(self.covariance(h), mask)
-        posterior = {"features": h, "factor": factor, "whitened": whiten(factor, z - self.mean(h), mask)}
+        posterior = {"features": h}
+        if self.robust:
+            mask = torch.ones_like(z[..., 0], dtype=torch.bool) if mask is None else mask
+            posterior["outliers"] = self.outliers(h, z[..., 0], mask)
+            mask = mask & (posterior["outliers"] < 0.5)
+        factor = (factorize_in_place if _is_large(h) else factorize)(self.covariance(h), mask)
+        posterior |= {"factor": factor, "whitened": whiten(factor, z - self.mean(h), mask)}
+        if self.robust and mask is not None:
+            posterior["task_scale"] = self._task_scale(posterior["whitened"], mask)
         return posterior if mask is None else posterior | {"mask": mask}
 
-    def _projection(self, posterior: Posterior, h: Tensor) -> Tensor:
-        return whiten(posterior["factor"], self.kernel(posterior["features"], h), posterior.get("mask"))
+    def _projection(self, posterior: Posterior, points: "_Points") -> Tensor:
+        between = self._between(self._points(posterior["features"]), points)
+        return whiten(posterior["factor"], between, posterior.get("mask"))
 
     def marginals(self, posterior: Posterior, h: Tensor) -> tuple[Tensor, Tensor]:
         """The means `(tasks, points, outputs)` and variances `(tasks, points)` of new noisy targets."""
@@ -100,11 +198,10 @@ class GaussianProcess(nn.Module):
         return in_pieces(lambda piece: self._marginals(posterior, piece), h, numbers_each=numbers, dim=1)
 
     def _marginals(self, posterior: Posterior, h: Tensor) -> tuple[Tensor, Tensor]:
-        projection = self._projection(posterior, h)
-        kernels: list[Kernel] = list(self.kernels)  # type: ignore[arg-type]
-        prior = sum(kernel.diagonal(columns) for kernel, columns in zip(kernels, self._columns(h), strict=True))
-        variance = (prior - projection.square().sum(-2)).clamp(min=0) + self.noise(h)
-        return self.mean(h) + projection.mT @ posterior["whitened"], variance
+        points = self._points(h)
+        projection = self._projection(posterior, points)
+        variance = (self._variance(points) - projection.square().sum(-2)).clamp(min=0) + points.noise
+        return self.mean(h) + projection.mT @ posterior["whitened"], variance * posterior.get("task_scale", 1.0)
 
     def leave_one_out(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """Each support point's residual and variance, when it is predicted from the others."""
@@ -114,12 +211,39 @@ class GaussianProcess(nn.Module):
         return variance[..., None] * (inverse.mT @ posterior["whitened"]), variance
 
     def joint_covariance(self, posterior: Posterior, h: Tensor) -> Tensor:
-        projection = self._projection(posterior, h)
+        projection = self._projection(posterior, self._points(h))
         prior = in_pieces(self.covariance, h, numbers_each=8 * h.shape[1] ** 2)
-        return prior.baddbmm_(projection.mT, projection, alpha=-1)
+        covariance = prior.baddbmm_(projection.mT, projection, alpha=-1)
+        return covariance * posterior["task_scale"][..., None] if self.robust else covariance
+
+    def negative_log_prior(self) -> Tensor | float:
+        if not self.robust:
+            return 0.0
+        prior = 2 * (self.log_degrees - _STARTING_LOG_DEGREES).square()
+        if self.mean_form == "linear":
+            prior = prior + 4 * self.mean_layer.weight.square().sum()
+        return prior + 8 * self.scale_layer.weight.square().sum() if self.modulation else prior
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return {"noise": self._last_noise.sqrt().mean(), "jitter": JITTER * self._last_diagonal.mean()}
+
+
+class _Points(NamedTuple):
+    h: Tensor
+    noise: Tensor
+    amplitude: Tensor | None
+    excess: Tensor | None
+
+    def split(self, first: int) -> tuple["_Points", "_Points"]:
+        before, after = zip(
+            *((None, None) if part is None else part.tensor_split([first], 1) for part in self), strict=True
+        )
+        return _Points(*before), _Points(*after)
+
+
+def _is_large(h: Tensor) -> bool:
+    """Whether the covariance of `h` is worth building in pieces and overwriting."""
+    return h.shape[1] > _LARGE and not torch.is_grad_enabled()
 
 
 def _zero_linear(inputs: int, outputs: int) -> nn.Linear:

@@ -2,13 +2,19 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from fsreg.distributions import Gaussian, PointEstimate, Predictive, Stepped
 from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.limits import MAX_GRID_STEPS
+from fsreg.nn.bounds import Bounds
+from fsreg.nn.gross_errors import gross_log_density
 from fsreg.nn.regressor import DataSummary
+
+_GROSS = 1e-3  # the share of training targets that are taken for gross errors
+_SMALLEST_MASS = 1e-12
 
 
 class Density:
@@ -21,7 +27,7 @@ class Density:
         """The values whose latent `z` the loss needs, each `(tasks, points)`."""
         return [query.continuous_y]
 
-    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor, query: Points) -> Tensor:
         return -latent.log_prob(z) - log_slope
 
     def output(self, distribution: Predictive) -> Predictive:
@@ -29,10 +35,26 @@ class Density:
         return distribution
 
 
+class RobustDensity(Density):
+    """`Density`, where a target at a bound scores all the probability past it, and a gross error costs little."""
+
+    def build(self, data: DataSummary) -> None:
+        self.bounds = Bounds(data)
+
+    def targets(self, query: Points) -> list[Tensor]:
+        side = self.bounds.side(query)
+        return [query.continuous_y.where(side == 0, query.y - side * self.bounds.margin)]
+
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor, query: Points) -> Tensor:
+        side = self.bounds.side(query)
+        past = torch.special.ndtr(side * (latent.mean - z) / latent.std).add(_SMALLEST_MASS).log()
+        return -(latent.log_prob(z) + log_slope).where(side == 0, past).logaddexp(gross_log_density(query.y, _GROSS))
+
+
 class SquaredError(Density):
     """The squared error of the mean. Nothing trains the variance, so the model has no density."""
 
-    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor, query: Points) -> Tensor:
         return (latent.mean - z) ** 2
 
     def output(self, distribution: Predictive) -> Predictive:
@@ -59,7 +81,7 @@ class GridMass(Density):
     def targets(self, query: Points) -> list[Tensor]:
         return [query.y - self.step / 2, query.y + self.step / 2]
 
-    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor) -> Tensor:
+    def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor, query: Points) -> Tensor:
         return math.log(self.step) - latent.log_mass(*z.chunk(2, 1))
 
     def output(self, distribution: Predictive) -> Predictive:

@@ -27,8 +27,12 @@ class DataSummary:
         single_task: Whether the data is one regression problem, and not many tasks.
         training_points: Labelled points in the training split.
         grid: If all training targets lie on an even grid: the lowest, the highest and the step.
-        bounds: The lowest and highest target that the user stated, each infinite if there is none. None if unstated.
         blocks: The wide groups of features, such as a fingerprint, with which an input ends.
+        bounds: The lowest and highest possible target, each infinite if there is none.
+        bounds_stated: Whether the user gave them. Otherwise they are inferred, and a support can lift them.
+        y_range: The lowest and highest training target, strays aside, standardised.
+        x_range: Each feature's lowest training value and each one's highest, standardised. None for images.
+        binary: The positions of the features that take no more than two values.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +45,10 @@ class DataSummary:
     grid: list[float] | None = None
     bounds: tuple[float, float] | None = None
     blocks: list[Block] = field(default_factory=list)
+    bounds_stated: bool = False
+    y_range: list[float] | None = None
+    x_range: list[list[float]] | None = None
+    binary: list[int] | None = None
 
 
 class Regressor(nn.Module, ABC):
@@ -76,6 +84,10 @@ class Regressor(nn.Module, ABC):
     @abstractmethod
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         """The distribution of the targets at `x`, `(tasks, points, ...)`."""
+
+    def bound(self, distribution: Predictive, posterior: Posterior) -> Predictive:
+        """Keep a prediction, which is now in the target's own units, within the target's bounds."""
+        return distribution
 
     def held_out(self, posterior: Posterior, fold: Tensor) -> Posterior:
         """The posterior in which only the member `fold`, `(tasks,)`, predicts each task."""

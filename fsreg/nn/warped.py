@@ -4,15 +4,40 @@ import torch
 from torch import Tensor
 
 from fsreg.distributions import Gaussian, Predictive, Warped
-from fsreg.episodes import Episodes
-from fsreg.nn.regressor import Regressor
+from fsreg.episodes import Episodes, Points
+from fsreg.nn.bounds import Bounds
+from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 from fsreg.nn.warps import Warp
 
 
 class WarpedRegressor(Regressor):
-    """A method that models z = f⁻¹(y; h) for an optional warp f. Without one, z = y."""
+    """A method that models z = f⁻¹(y; h) for an optional warp f. Without one, z = y.
+
+    A `robust` one leaves out gross errors, and keeps to the target's bounds.
+    """
 
     warp: Warp | None
+    robust = False
+
+    def build_target(self, data: DataSummary, context: int) -> None:
+        """Create the bounds, and the warp for a context of this width."""
+        self.bounds = Bounds(data)
+        if self.warp is not None:
+            self.warp.build(context)
+            if data.y_range:
+                self.warp.set_range(*data.y_range)
+
+    def verdicts(self, support: Points, outliers: Tensor) -> Posterior:
+        """What a robust method's posterior says of the support, given each point's chance of being a gross error."""
+        return {"outliers": outliers, "lifted": self.bounds.lifted_by(support.y, support.present & (outliers < 0.5))}
+
+    def outliers(self, posterior: Posterior) -> Tensor | None:
+        return posterior.get("outliers")
+
+    def bound(self, distribution: Predictive, posterior: Posterior) -> Predictive:
+        if not (self.robust and self.bounds):
+            return distribution
+        return self.bounds.censor(distribution, posterior["lifted"])
 
     def latent_in_training(self, y: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         """z and log ∂z/∂y, by the warp's quickest route."""

@@ -10,7 +10,8 @@ from fsreg.nn.circular import CircularGP
 from fsreg.nn.deep_kernel import DeepKernelGP
 from fsreg.nn.gp import GaussianProcess, Mean, Noise
 from fsreg.nn.kernels import RBF
-from fsreg.nn.objectives import Density, GridMass, SquaredError
+from fsreg.nn.members import Members
+from fsreg.nn.objectives import Density, GridMass, RobustDensity, SquaredError
 from fsreg.nn.warps import SplineWarp, Warp
 
 
@@ -25,6 +26,10 @@ class DKT(TrainedModel):
         noise: `learned` makes the noise level a function of the features.
         objective: The `marginal` likelihood of support and query together, or the query's `predictive` likelihood.
             With the query's `squared_error` the model is kernel ridge regression, and has no density.
+        modulation: Let the sizes of the function and of the noise change with the features.
+        robust: For real measurements. Leave out gross errors, follow each task's own noise, keep to the target's
+            bounds, and train for the size of the errors as well as the likelihood.
+        members: Models that train side by side, each without some of a table's tasks, and predict as one.
         support_scaling: Centre and scale each task's targets by its support. `relative` suits prices, whose
             spread grows with their level.
         summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
@@ -37,7 +42,7 @@ class DKT(TrainedModel):
             a density that is flat across each step.
     """
 
-    regressor: DeepKernelGP
+    regressor: DeepKernelGP | Members
 
     def __init__(
         self,
@@ -48,6 +53,9 @@ class DKT(TrainedModel):
         mean: Mean = "constant",
         noise: Noise = "constant",
         objective: Literal["marginal", "predictive", "squared_error"] = "marginal",
+        modulation: bool = False,
+        robust: bool = False,
+        members: int = 1,
         support_scaling: Literal["absolute", "relative"] | None = None,
         summary_features: int = 0,
         neighbor_features: int = 0,
@@ -64,14 +72,21 @@ class DKT(TrainedModel):
             adapters["neighbors"] = NeighborFeatures(neighbor_features)
         if discrete and objective == "squared_error":
             raise InputError("`discrete` shapes a density, which the objective squared_error does not train")
-        score = SquaredError() if objective == "squared_error" else GridMass() if discrete else Density()
-        gp = GaussianProcess(RBF() if kernel is None else kernel, input_kernel, mean, noise)
+        if members < 1:
+            raise InputError("a model needs at least one member")
+        density = GridMass() if discrete else RobustDensity() if robust else Density()
+        score, kernel = SquaredError() if objective == "squared_error" else density, RBF() if kernel is None else kernel
+        gp = GaussianProcess(kernel, input_kernel, mean, noise, modulation=modulation, robust=robust)
         backbone, marginal = MLP() if backbone is None else backbone, objective == "marginal"
         regressor = DeepKernelGP(backbone, gp, adapters, score, marginal=marginal, recalibrate=recalibrate)
-        super().__init__(regressor, **kwargs)
+        super().__init__(regressor if members == 1 else Members(regressor, members), **kwargs)
+
+    @property
+    def _first(self) -> DeepKernelGP:
+        return self.regressor.each()[0] if isinstance(self.regressor, Members) else self.regressor
 
     def idle_options(self) -> dict[str, str]:
-        return {"recalibrate": "the model has no density"} if isinstance(self.regressor.objective, SquaredError) else {}
+        return {"recalibrate": "the model has no density"} if isinstance(self._first.objective, SquaredError) else {}
 
 
 class NGGP(DKT):
@@ -80,7 +95,7 @@ class NGGP(DKT):
     Args:
         backbone: Turns an input into features: any module. By default an MLP; `torch.nn.Identity` keeps the input.
         kernel: On the features: one of `fsreg.nn.kernels`, or any GPyTorch kernel. By default, RBF.
-        warp: `SplineWarp`, the default, or the paper's `ODEWarp`.
+        warp: `SplineWarp`, the default; `BoxCoxWarp`, for a skewed target; or the paper's `ODEWarp`.
     """
 
     def __init__(
@@ -92,7 +107,7 @@ class NGGP(DKT):
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, kernel, **kwargs)
-        self.regressor.warp = SplineWarp() if warp is None else warp
+        self._first.warp = SplineWarp() if warp is None else warp
 
 
 class CircularDKT(TrainedModel):

@@ -22,6 +22,7 @@ class VariationalGP(TrainedModel):
         inducing: Inducing points of the output GP. By default 50, or as many as there are training inputs.
         start_noise: The noise's starting standard deviation, in standard deviations of the target.
         warp: A warp of the targets, as in NGGP.
+        robust: Leave out gross errors, and keep to the target's bounds.
     """
 
     regressor: LatentGP
@@ -33,9 +34,11 @@ class VariationalGP(TrainedModel):
         inducing: int | None = None,
         start_noise: float = 0.3,
         warp: Warp | None = None,
+        robust: bool = False,
         **kwargs: Any,
     ) -> None:
         regressor.set_output(inducing=inducing, start_noise=start_noise, warp=warp)
+        regressor.robust = robust
         super().__init__(regressor, **kwargs)
 
 

@@ -32,5 +32,5 @@ class SupportSummary(Adapter):
         return state, self(features, state)
 
     def forward(self, features: Tensor, state: Posterior) -> Tensor:
-        pairs = torch.cat([features.float(), state["summary"][:, None].expand(-1, features.shape[1], -1)], -1)
+        pairs = torch.cat([features.float(), state["summary"].float()[:, None].expand(-1, features.shape[1], -1)], -1)
         return self.decoder(pairs.flatten(0, 1)).unflatten(0, pairs.shape[:2])

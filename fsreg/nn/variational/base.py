@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +10,13 @@ from torch import Tensor, nn
 
 from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
+from fsreg.nn.extrapolation import TrainingRange, drift_variance
 from fsreg.nn.features import Features
 from fsreg.nn.gp import MIN_NOISE_VARIANCE
+from fsreg.nn.gross_errors import among_few
 from fsreg.nn.regressor import DataSummary, Posterior
-from fsreg.nn.variational.layer import JITTER
-from fsreg.nn.variational.maps import LatentMap
+from fsreg.nn.variational.layer import JITTER, identity_like
+from fsreg.nn.variational.maps import LatentMap, Lengthscales
 from fsreg.nn.variational.starts import check_positive, count_inducing, softplus_parameter
 from fsreg.nn.warped import WarpedRegressor
 from fsreg.nn.warps import Warp
@@ -59,8 +62,9 @@ class LatentGP(WarpedRegressor):
         inducing = count_inducing(self.asked_inducing, INDUCING, data, option="inducing")
         self.map.build(width, data)
         self.build_output(inducing)
-        if self.warp is not None:
-            self.warp.build(width)
+        self.build_target(data, width)
+        is_stationary = isinstance(self.map, Lengthscales) and not self.has_backbone
+        self.range = TrainingRange(data) if data.x_range and not is_stationary else None
 
     @abstractmethod
     def build_output(self, inducing: int) -> None:
@@ -73,6 +77,14 @@ class LatentGP(WarpedRegressor):
     @abstractmethod
     def data_term(self, features: Tensor, z: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each task's part of the bound, `(tasks,)`, and the KL that all tasks share."""
+
+    @abstractmethod
+    def output_covariance(self, h: Tensor) -> Tensor:
+        """The prior covariance of f at the latent points `h`."""
+
+    @abstractmethod
+    def absorb(self, support: Points) -> Posterior:
+        """`condition`, on points that are all believed."""
 
     @abstractmethod
     def moments(self, posterior: Posterior, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,14 +116,32 @@ class LatentGP(WarpedRegressor):
         points = episodes.support.join(episodes.query) if episodes.query.size else episodes.support
         features = self.encode(points.x)
         z, log_slope = self.latent_in_training(points.continuous_y, features)
+        if self.robust:
+            points = replace(points, mask=points.present & (self._outliers(features, z, points.present) < 0.5))
         bound, kl = self.data_term(features, points.masked(z), points.mask)
         bound = bound + points.masked(log_slope).sum(-1)
         return kl / (self.training_points or self.tasks * points.count) - bound / points.count
 
+    @torch.no_grad()
+    def _outliers(self, features: Tensor, z: Tensor, mask: Tensor) -> Tensor:
+        def prior(few: Tensor) -> tuple[Tensor, Tensor]:
+            covariance = self.output_covariance(self.map(few)[0].mean)
+            return covariance + self.noise * identity_like(covariance), few.new_zeros(())
+
+        return among_few(prior, features, z, mask)
+
+    def condition(self, support: Points) -> Posterior:
+        if not self.robust:
+            return self.absorb(support)
+        features = self.encode(support.x)
+        outliers = self._outliers(features, self.latent(support.y, features), support.present)
+        return self.absorb(replace(support, mask=support.present & (outliers < 0.5))) | self.verdicts(support, outliers)
+
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         features, numbers = self.encode(x), len(x) * self.prediction_draws * NUMBERS_A_POINT
         mean, variance = in_pieces(lambda piece: self.moments(posterior, piece), features, numbers_each=numbers, dim=1)
-        return self.unwarp(Gaussian(mean, variance.clamp(min=0) + self.noise), features)
+        variance = variance.clamp(min=0) + self.noise + (0 if self.range is None else drift_variance(self.range(x)))
+        return self.unwarp(Gaussian(mean, variance), features)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return super().diagnostics() | {"noise": self.noise.detach().sqrt(), "jitter": JITTER}

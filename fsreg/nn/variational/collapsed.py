@@ -55,7 +55,10 @@ class CollapsedGP(LatentGP):
         collapsed = _CollapsedTerms.apply(self._prior(), psi2 / noise, projected / noise)
         return collapsed - 0.5 * (count * (LOG_2PI + noise.log()) + misfit / noise), kl
 
-    def condition(self, support: Points) -> Posterior:
+    def output_covariance(self, h: Tensor) -> Tensor:
+        return self.scale.square() * squared_exponential(torch.cdist(h, h))
+
+    def absorb(self, support: Points) -> Posterior:
         """β, and the matrix B = σ²A⁻¹ − K⁻¹ + ββᵀ whose inner product with a point's Ψ2 gives E f² − σ_f²."""
         prior, noise, at_once = self._prior(), self.noise, piece_size(len(support.y) * NUMBERS_A_POINT, support.y)
         projected, precision = prior.new_zeros(len(support.y), len(prior), 1), prior

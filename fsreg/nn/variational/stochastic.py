@@ -73,7 +73,10 @@ class StochasticGP(LatentGP):
         terms = -0.5 * (LOG_2PI + self.noise.log() + errors / self.noise)
         return (terms if mask is None else terms.where(mask, 0)).sum(-1), kl[0, 0]
 
-    def condition(self, support: Points) -> Posterior:
+    def output_covariance(self, h: Tensor) -> Tensor:
+        return self.output.kernel(h, h)
+
+    def absorb(self, support: Points) -> Posterior:
         return {}
 
     def moments(self, posterior: Posterior, features: Tensor) -> tuple[Tensor, Tensor]:

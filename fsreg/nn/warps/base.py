@@ -33,6 +33,9 @@ class Warp(Recorded, nn.Module, ABC):
     def build(self, features: int) -> None:
         """Create the parameters, for a context of this width."""
 
+    def set_range(self, low: float, high: float) -> None:
+        """Learn, once built, the range of the standardised training targets."""
+
     @abstractmethod
     def _to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]: ...
 

@@ -1,0 +1,36 @@
+"""Knowing when an input lies outside the training range, where what was learned is a guess."""
+
+import torch
+from torch import Tensor, nn
+
+from fsreg.nn.kernels import squared_exponential
+from fsreg.nn.regressor import DataSummary
+
+_DRIFT = 1.5  # standard deviations of the target, one range past the training range
+_DRIFT_LENGTH = 0.5
+
+
+class TrainingRange(nn.Module):
+    """Gives how far each input lies past its training range, in widths of that range."""
+
+    ends: Tensor
+
+    def __init__(self, data: DataSummary) -> None:
+        super().__init__()
+        self.register_buffer("ends", torch.tensor(data.x_range, dtype=torch.float64), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        (low, high), x = self.ends, x.double()
+        return (x - x.clamp(low, high)) / (high - low).where(high > low, 1)
+
+
+def drift(a: Tensor, b: Tensor) -> Tensor:
+    """The covariance of a smooth drift away from the learned function, between two excesses over the range.
+
+    It is zero inside the range and grows outside, until support points there show where the function went.
+    """
+    return _DRIFT**2 * (a @ b.mT) * squared_exponential(torch.cdist(a, b) / _DRIFT_LENGTH)
+
+
+def drift_variance(excess: Tensor) -> Tensor:
+    return _DRIFT**2 * excess.square().sum(-1)
