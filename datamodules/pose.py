@@ -29,6 +29,8 @@ class Pose(EpisodicData):
         test_tasks: Episodes in the test set.
     """
 
+    has_random_split = True
+
     def __init__(
         self,
         path: Path | None = None,
