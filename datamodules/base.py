@@ -37,6 +37,7 @@ class EvaluationSet:
         against_support: Whether to add `r2`, the share of the support's mean's squared error that the model removes.
         criterion: In validation, the score that chooses the checkpoint, if the model has it.
         meaning: What its scores measure, in words.
+        outcome: Of several targets, the one that it scores.
     """
 
     sampler: Sampler
@@ -48,6 +49,7 @@ class EvaluationSet:
     against_support: bool = False
     criterion: str = "nll"
     meaning: str = ""
+    outcome: int = 0
 
     def __post_init__(self) -> None:
         if min(self.support, self.query) < 0:

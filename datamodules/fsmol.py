@@ -95,5 +95,5 @@ class Stratified(Groups):
         rows = torch.nn.utils.rnn.pad_sequence(orders, batch_first=True, padding_value=-1)[:, : support + query]
         known, asked = rows.tensor_split([support], 1)
         return Episodes(
-            Points.gather(self.x, self.y, known), Points.gather(self.x, self.y, asked, asked >= 0), self.ids[group]
+            Points(self.x, self.y).take(known), Points(self.x, self.y).take(asked, asked >= 0), self.ids[group]
         )

@@ -104,13 +104,13 @@ class Groups(Sampler):
         count = min(support + query, self.largest)
         rows = self.starts[group, None] + self.choose(sizes, count, generator)
         if self.smallest >= support + query:
-            return split_points(Points.gather(self.x, self.y, rows), support, self.ids[group])
+            return split_points(Points(self.x, self.y).take(rows), support, self.ids[group])
         in_support = (sizes - (-(-sizes // 4)).clamp(max=query)).clamp(max=support)
         support_slots, query_slots = torch.arange(support).expand(tasks, -1), in_support + torch.arange(query)
         support_mask, query_mask = support_slots < in_support, query_slots < sizes
         return Episodes(
-            Points.gather(self.x, self.y, rows.gather(1, support_slots * support_mask), support_mask),
-            Points.gather(self.x, self.y, rows.gather(1, query_slots * query_mask), query_mask),
+            Points(self.x, self.y).take(rows.gather(1, support_slots * support_mask), support_mask),
+            Points(self.x, self.y).take(rows.gather(1, query_slots * query_mask), query_mask),
             self.ids[group],
         )
 

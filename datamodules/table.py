@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
 from fsreg.datamodules.base import EpisodicData, EvaluationSet, Splits
+from fsreg.datamodules.lookup import look_up
 from fsreg.datamodules.samplers import Sampler
 from fsreg.datamodules.single_task import Rows
 from fsreg.datamodules.sources.files import fingerprint
@@ -23,6 +24,7 @@ from fsreg.errors import InputError
 from fsreg.evaluation.table_rows import TableRows
 from fsreg.inputs import Encoder, Images
 from fsreg.inputs.molecules import MoleculeColumn, molecule_identities
+from fsreg.inputs.outcomes import Outcomes, stack
 from fsreg.inputs.photos import PhotoColumn, photo_identities
 from fsreg.inputs.pretrained import DEFAULT_ENCODER
 from fsreg.inputs.schema import Schema
@@ -55,7 +57,7 @@ class Table(EpisodicData):
 
     Args:
         path: A CSV, TSV, Parquet or Excel file, or a folder with one such file for each task.
-        target: The column to predict.
+        target: The column to predict, or a list of several, which may have gaps. A cell may be a limit, as in `<0.05`.
         task_column: Says which task a row belongs to. Without one, a file is a single regression problem.
         time_column: Dates or numbers that order each task, for forecasting: the support comes before the query.
         split: Hold out whole tasks, or the latest times. By default `time` if there is a time column.
@@ -63,6 +65,7 @@ class Table(EpisodicData):
             of several members trains on tasks: then every task trains, and each member holds out its own.
         bounds: The lowest and highest possible target, such as `[0, 100]`, with `null` for none. By default they
             follow from the training rows.
+        period: Makes the target an angle that repeats after this much, such as 360.
         categorical: Columns of categories, even if they look like numbers. Their letter case counts.
         numeric: Columns that are inputs as numbers, even if they seem to number the rows.
         ignore: Columns that are not inputs.
@@ -90,12 +93,13 @@ class Table(EpisodicData):
         self,
         path: Path | None = None,
         *,
-        target: str = "y",
+        target: str | Sequence[str] = "y",
         task_column: str | None = None,
         time_column: str | None = None,
         split: Literal["task", "time"] | None = None,
         held_out: float = 0.15,
         bounds: tuple[float | None, float | None] | None = None,
+        period: float | None = None,
         categorical: Sequence[str] | str = (),
         numeric: Sequence[str] | str = (),
         ignore: Sequence[str] | str = (),
@@ -130,7 +134,10 @@ class Table(EpisodicData):
             raise InputError("data.held_out must be between 0 and 0.5, and data.test_support cannot be negative")
         if split is not None and {"task": task_column, "time": time_column}[split] is None:
             raise InputError(f"a split by {split} needs data.{split}_column")
-        self.target, self.task_column, self.time_column = target, task_column, time_column
+        self.targets = [target] if isinstance(target, str) else list(target)
+        if not self.targets or (period is not None and (bounds or len(self.targets) > 1 or not 0 < period < math.inf)):
+            raise InputError("name a data.target. A data.period must be positive, with one target and no data.bounds")
+        self.target, self.task_column, self.time_column, self.period = self.targets[0], task_column, time_column, period
         self.split = split or ("row" if single_task else "task" if time_column is None else "time")
         self.held_out, self.test_support, self.options = held_out, test_support, ParseOptions(decimal, date_order)
         self.sheet, self.encoding, self.bounds = sheet, encoding, _checked_bounds(bounds)
@@ -144,7 +151,7 @@ class Table(EpisodicData):
     def from_frame(cls, frame: Any, **options: Any) -> Self:
         """From a data frame or a dict of columns, with the options of a file."""
         table = cls(**options)
-        named = [table.target, table.task_column, table.time_column, *table.declared_inputs]
+        named = [*table.targets, table.task_column, table.time_column, *table.declared_inputs]
         table.frame = as_frame(frame, named).rename(columns=str)
         return table
 
@@ -179,29 +186,43 @@ class Table(EpisodicData):
         else:
             split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed)
         encoder, x, columns = self._encoded(rows, split == TRAIN)
-        training_y = rows.y[split == TRAIN]
-        resolution = target_resolution(training_y[usual(torch.from_numpy(training_y)).numpy()])
+        outcomes, exact = getattr(encoder, "outcomes", None), rows.y[(split == TRAIN) & ~rows.censoring.any(1)]
+        if not len(exact):
+            raise InputError(f"every training value of {self.target!r} is a limit: some must be measured values")
+        resolution = None if outcomes else target_resolution(exact[usual(torch.from_numpy(exact)).numpy()])
         rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
         for reason in rows.left_out:
             rank_zero_only(log.warning)(reason)
         origin = f"{self.path or 'data in memory'}: {len(x):,} rows"
-        digest = fingerprint(x.numpy(), rows.y, rows.task, split, *([] if folds is None else [folds.numpy()]))
-        y, task, training = map(torch.from_numpy, (rows.y, rows.task, (split == TRAIN) & (not is_new)))
-        table = TableRows(x, y, task, training, rows.task_names, rows.frame.index, folds, self.time_column)
+        (values, row), further = stack(rows, x, outcomes), [] if folds is None else [folds.numpy()]
+        is_plain = outcomes is None and values.censoring is None
+        digest = fingerprint(
+            x.numpy(), values.y.numpy(), rows.task, split, *further, *([] if is_plain else [rows.censoring])
+        )
+        # Several or censored targets are drawn as row numbers, and looked up afterwards.
+        x, y = (x, values.y) if is_plain else (x.flatten(1)[:, :0], torch.arange(len(x)).double())
         encoded = Rows(x, y, encoder, origin, digest, self.target, resolution)
         if self.split == "row":
             splits = encoded.single_task(*(torch.from_numpy(np.flatnonzero(split == part)) for part in range(3)))
         else:
-            splits = encoded.splits(*self._episodes(table, rows, split))
-        return replace(splits, task_column=self.task_column, bounds=self.bounds, table=table)
+            splits = encoded.splits(*self._episodes(encoded, rows, split))
+        if not is_plain:
+            splits = look_up(splits, values, outcomes, torch.from_numpy(~np.isnan(rows.targets)))
+        task, training = (torch.from_numpy(part)[row] for part in (rows.task, (split == TRAIN) & (not is_new)))
+        places = rows.frame.index[row.numpy()]
+        table = TableRows(
+            values.x, values.y, task, training, rows.task_names, places, folds, self.time_column, values.censoring
+        )
+        bounds = (-math.inf, math.inf) if outcomes else self.bounds  # each outcome keeps its own
+        return replace(splits, task_column=self.task_column, bounds=bounds, period=self.period, table=table)
 
     def _episodes(
-        self, table: TableRows, rows: LabelledRows, split: np.ndarray
+        self, encoded: Rows, rows: LabelledRows, split: np.ndarray
     ) -> tuple[Sampler, EvaluationSet, dict[str, EvaluationSet]]:
         few = min(self.support, 10, int(np.median(rows.sizes[rows.sizes > 1])) // 2) if rows.sizes.max() > 1 else 0
         usual = few if self.time_column is None or self.members > 1 else self.support
         support, few = (usual, few) if self.test_support is None else (self.test_support,) * 2
-        cut = Episodic(table, rows, support, max(self.query, 1), self.seed)
+        cut = Episodic(rows, encoded.x, encoded.y, self.time_column, support, max(self.query, 1), self.seed)
         if (everything := split == TRAIN).all():
             validation = cut.scored(cut.whole_tasks(chosen=everything), self.validation_tasks, criterion="crps")
             test = {"heldout": cut.every_task(everything, self.test_tasks)}
@@ -217,7 +238,9 @@ class Table(EpisodicData):
             return trained, trained.encode(rows.frame), trained.describe()
         encoder, x, columns = self.encode(rows, training)
         if isinstance(encoder, TableEncoder):
-            encoder.target_format = rows.target_format
+            encoder.target_format = rows.formats[0]
+        elif len(self.targets) > 1:
+            raise InputError("several targets need a Table, and not arrays")
         return encoder, x, columns
 
     def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
@@ -232,11 +255,14 @@ class Table(EpisodicData):
             wide=wide,
         )
         encoder.tasks = tasks
+        if len(self.targets) > 1:
+            known = (rows.targets[training], rows.task[training])
+            encoder.outcomes = Outcomes.fit(self.targets, rows.formats, len(encoder.names), *known, self.bounds)
         if not encoder.columns:
             reasons = "; ".join(encoder.describe()) or "it has no other columns"
             raise InputError(f"{source(inputs)} has no input to predict {self.target!r} from ({reasons}).")
         width = len(encoder.names) + sum(block["width"] for block in encoder.blocks)
-        self.check_memory(8 * len(inputs) * width, "Use fewer rows, or list columns under `ignore`")
+        self.check_memory(8 * rows.targets.size * width, "Use fewer rows, or list columns under `ignore`")
         return encoder, encoder.encode(rows.frame if wide else inputs), encoder.describe()
 
     def _wide_columns(self, rows: LabelledRows, training: np.ndarray) -> tuple[list[WideColumn], TaskNumbers | None]:
@@ -265,21 +291,31 @@ class Table(EpisodicData):
             raise InputError(
                 "name the table with --data.path, its target with --data.target, and any --data.task_column"
             )
-        roles = [name_key(name) for name in (self.target, self.task_column, self.time_column) if name]
+        roles = [name_key(name) for name in (*self.targets, self.task_column, self.time_column) if name]
         if len(set(roles)) < len(roles):
             raise InputError("data.target, data.task_column and data.time_column must be different columns")
-        expected = [name for name in (self.target, self.task_column, self.time_column) if name]
+        expected = [name for name in (*self.targets, self.task_column, self.time_column) if name]
         reading = {"file_column": self.task_column, "sheet": self.sheet, "encoding": self.encoding}
         frame = self.frame if self.path is None else read_table(self.path, expected=expected, **reading)
         self.options = self.options.settled_by(frame)  # the target, too, may show the decimal mark
         rows = labelled_rows(
-            frame, target=self.target, task_column=self.task_column, time_column=self.time_column, options=self.options
+            frame,
+            targets=self.targets,
+            task_column=self.task_column,
+            time_column=self.time_column,
+            options=self.options,
         )
-        if self.bounds is not None and (outside := (rows.y < self.bounds[0]) | (rows.y > self.bounds[1])).any():
+        if (
+            self.bounds is not None
+            and (outside := (rows.targets.clip(*self.bounds) - rows.targets != 0) & ~np.isnan(rows.targets)).any()
+        ):
+            column, outside = outside.sum(0).argmax(), outside.any(1)
             if outside.mean() > 0.1:
-                cell = quote_cell(find_column(rows.frame, self.target), outside)
+                cell = quote_cell(find_column(rows.frame, self.targets[column]), outside)
                 raise InputError(f"{cell} is outside data.bounds, as are {outside.mean():.0%} of the rows. Check both.")
             rows = rows.without(outside, "for a target outside data.bounds")
+        if self.period is not None:
+            rows = replace(rows, targets=rows.targets % self.period)
         if self.split == "time":  # copies share their time, and so their side
             return rows
         declared = [find_column(rows.frame, name).name for name in self.declared_inputs]
@@ -296,7 +332,7 @@ class Table(EpisodicData):
         return [*self.categorical, *self.numeric, *filter(None, [self.smiles_column, self.image_column])]
 
     def _inputs(self, frame: pd.DataFrame) -> pd.DataFrame:
-        roles = [self.target, *([self.task_column] if self.task_column else []), *self.ignore]
+        roles = [*self.targets, *([self.task_column] if self.task_column else []), *self.ignore]
         return frame.drop(columns=[find_column(frame, name).name for name in roles])
 
     def _counters(self, inputs: pd.DataFrame) -> list[str]:
@@ -315,11 +351,15 @@ class Table(EpisodicData):
         elif self.members > 1:
             division = f"Every task trains. Each of {self.members} members holds some out, and is scored on those."
         step = f", taken as rounded to {resolution:.3g}" if resolution else ""
-        unit = f" {rows.target_format.unit}".replace(DURATION, "seconds").rstrip()
+        targets = []
+        for name, y, sides, written in zip(self.targets, rows.targets.T, rows.censoring.T, rows.formats, strict=True):
+            unit = f" {written.unit}".replace(DURATION, "seconds").rstrip()
+            limits = f"; {np.count_nonzero(sides):,} are limits" if sides.any() else ""
+            targets.append(f"{name}: the target, {np.nanmin(y):g} to {np.nanmax(y):g}{unit}{step}{limits}")
         return [
             f"Read {len(split):,} rows {tasks if self.task_column else 'with no task column'}.",
             division,
-            f"{self.target}: the target, {rows.y.min():g} to {rows.y.max():g}{unit}{step}",
+            *targets,
         ]
 
 

@@ -11,7 +11,6 @@ from fsreg.datamodules.forecasts import Forecasts
 from fsreg.datamodules.samplers import Groups, Sampler
 from fsreg.datamodules.tasks import Tasks
 from fsreg.errors import InputError
-from fsreg.evaluation.table_rows import TableRows
 from fsreg.tables.names import source
 from fsreg.tables.rows import LabelledRows
 
@@ -69,41 +68,44 @@ class Episodic:
     """Makes the samplers of a table of tasks.
 
     Attributes:
+        x: The rows' inputs, and `y` their targets.
         support: Support rows in a scored episode.
         query: Query rows in a scored episode.
     """
 
-    table: TableRows
     rows: LabelledRows
+    x: torch.Tensor
+    y: torch.Tensor
+    time_column: str | None
     support: int
     query: int
     seed: int
 
     def part(self, chosen: np.ndarray, *, training: bool = False) -> Sampler:
         """Episodes that query the `chosen` rows only."""
-        table, sizes = self.table, torch.from_numpy(np.bincount(self.rows.task[chosen]))
-        if table.time_column is None:
-            groups = Groups(table.x[chosen], table.y[chosen], sizes[sizes > 0], ids=sizes.nonzero()[:, 0])
+        sizes = torch.from_numpy(np.bincount(self.rows.task[chosen]))
+        if self.time_column is None:
+            groups = Groups(self.x[chosen], self.y[chosen], sizes[sizes > 0], ids=sizes.nonzero()[:, 0])
             return groups if training else groups.shuffled(seeded(self.seed, "tasks"))
-        if not len(forecasts := Forecasts(table.x, self.rows, chosen, need_support=not training)):
+        if not len(forecasts := Forecasts(self.x, self.y, self.rows, chosen, need_support=not training)):
             raise InputError(
-                f"No held-out row has an earlier {table.time_column!r} in its own task, so no forecast can be scored. "
+                f"No held-out row has an earlier {self.time_column!r} in its own task, so no forecast can be scored. "
                 "Leave out data.time_column, or set data.split to task."
             )
         return forecasts
 
     def scored(self, sampler: Sampler, episodes: int, **details: Any) -> EvaluationSet:
-        details.setdefault("meaning", _INTERPOLATION if self.table.time_column is None else _FORECAST)
+        details.setdefault("meaning", _INTERPOLATION if self.time_column is None else _FORECAST)
         return EvaluationSet(sampler, episodes, self.support, self.query, **details)
 
     def whole_tasks(self, from_start: float = _FROM_START, chosen: np.ndarray | None = None) -> Tasks:
         """Episodes of all tasks or, for scoring, of those that have more than one row and are `chosen`."""
-        time = None if self.table.time_column is None else torch.from_numpy(self.rows.time)
+        time = None if self.time_column is None else torch.from_numpy(self.rows.time)
         sizes = torch.from_numpy(self.rows.sizes)
-        tasks = Tasks(self.table.x, self.table.y, sizes, time=time, from_start=from_start)
+        tasks = Tasks(self.x, self.y, sizes, time=time, from_start=from_start)
         if chosen is None:
             return tasks
-        ids = self.table.task[chosen].unique()
+        ids = torch.from_numpy(self.rows.task[chosen]).unique()
         return tasks.select(ids[sizes[ids] > 1]).shuffled(seeded(self.seed, "tasks"))
 
     def every_task(self, chosen: np.ndarray, episodes: int, from_start: float = 0.0, **details: Any) -> EvaluationSet:
@@ -115,7 +117,7 @@ class Episodic:
 
     def later_rows(self, chosen: np.ndarray, episodes: int, support: int) -> dict[str, EvaluationSet]:
         """For tasks in time, the test of a new task whose first `support` rows are known."""
-        if self.table.time_column is None:
+        if self.time_column is None:
             return {}
         scored = self.every_task(chosen, episodes, 1.0, meaning="a task's later rows, from its first few")
         scored.support = support

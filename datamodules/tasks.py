@@ -53,8 +53,8 @@ class Tasks(Groups):
             rows = cut - 1 - slots
             query_rows = later + self.choose(left, len(query_slots), generator).where(from_start, query_slots)
         return Episodes(
-            Points.gather(self.x, self.y, starts + rows, slots < kept),
-            Points.gather(self.x, self.y, starts + query_rows, query_slots < left),
+            Points(self.x, self.y).take(starts + rows, slots < kept),
+            Points(self.x, self.y).take(starts + query_rows, query_slots < left),
             self.ids[group],
         )
 

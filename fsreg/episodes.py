@@ -17,19 +17,24 @@ class Points:
         y: Targets as recorded, `(tasks, points)`.
         mask: False at padding, `(tasks, points)`. None when nothing is padded.
         dither: Noise that gives discrete targets a density, `(tasks, points)`. None for continuous targets.
+        censoring: −1 where the true target is below `y`, 1 where above, and otherwise 0. None if all are exact.
     """
 
     x: Tensor
     y: Tensor
     mask: Tensor | None = None
     dither: Tensor | None = None
+    censoring: Tensor | None = None
 
-    @classmethod
-    def gather(cls, x: Tensor, y: Tensor, rows: Tensor, mask: Tensor | None = None) -> Self:
-        """Tasks made of the `rows`, `(tasks, points)`, of one long table. Where `mask` is False, a row is padding."""
-        rows = (rows if mask is None else rows * mask).to(x.device, non_blocking=True)
-        mask = None if mask is None else mask.to(x.device, non_blocking=True)
-        return cls(x.index_select(0, rows.flatten()).unflatten(0, rows.shape), y[rows], mask)
+    def take(self, rows: Tensor, mask: Tensor | None = None) -> Self:
+        """Tasks made of the `rows`, `(tasks, points)`, of these points, which are one long table without tasks.
+
+        Where `mask` is False, a row is padding.
+        """
+        rows = (rows if mask is None else rows * mask).to(self.y.device, non_blocking=True)
+        taken = self.map(lambda part: part.index_select(0, rows.flatten()).unflatten(0, rows.shape))
+        taken.mask = None if mask is None else mask.to(self.y.device, non_blocking=True)
+        return taken
 
     @property
     def size(self) -> int:
@@ -51,6 +56,11 @@ class Points:
         """The mask, spelled out even when nothing is padded."""
         return torch.ones_like(self.y, dtype=torch.bool) if self.mask is None else self.mask
 
+    @property
+    def sides(self) -> Tensor:
+        """The censoring, spelled out even when all targets are exact."""
+        return torch.zeros_like(self.y, dtype=torch.int8) if self.censoring is None else self.censoring
+
     def masked(self, values: Tensor) -> Tensor:
         """`values`, `(..., tasks, points)`, with zeros at padding."""
         return values if self.mask is None else values.where(self.mask, 0)
@@ -70,11 +80,13 @@ class Points:
     def join(self, other: Self) -> Self:
         """Each task's points followed by its points in `other`."""
         padded = self.mask is not None or other.mask is not None
+        censored = self.censoring is not None or other.censoring is not None
         return type(self)(
             torch.cat([self.x, other.x], 1),
             torch.cat([self.y, other.y], 1),
             torch.cat([self.present, other.present], 1) if padded else None,
             None if self.dither is None or other.dither is None else torch.cat([self.dither, other.dither], 1),
+            torch.cat([self.sides, other.sides], 1) if censored else None,
         )
 
 

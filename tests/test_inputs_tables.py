@@ -274,7 +274,7 @@ def test_a_test_row_has_no_copy_among_the_training_rows():
 
 def test_copies_of_a_task_share_a_side_and_copies_within_one_are_reported():
     frame = pd.concat([cells(), cells()[::10].assign(cell=1), cells()[1::10]])
-    rows = labelled_rows(frame, target="y", task_column="cell", options=ParseOptions())
+    rows = labelled_rows(frame, targets=["y"], task_column="cell", options=ParseOptions())
     rows = with_copies_found(rows, input_labels(rows.frame[["a", "b"]], ParseOptions()), tasks=True)
     assert rows.unit.reshape(11, 6)[:, 0].tolist() == [0, *range(10)]
     assert "copies of another row of their task: 6" in rows.left_out[0]
@@ -283,7 +283,7 @@ def test_copies_of_a_task_share_a_side_and_copies_within_one_are_reported():
 def test_rows_that_agree_by_chance_are_not_copies():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"cell": np.arange(600) % 3, "x": random.integers(0, 4, 600), "y": random.poisson(2, 600)})
-    rows = labelled_rows(frame, target="y", task_column="cell", options=ParseOptions())
+    rows = labelled_rows(frame, targets=["y"], task_column="cell", options=ParseOptions())
     inputs = input_labels(rows.frame[["x"]], ParseOptions())
     assert len(with_copies_found(rows, inputs, tasks=True).y) == 600
     assert len(set(with_copies_found(rows, inputs, tasks=False).unit)) == 600

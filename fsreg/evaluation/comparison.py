@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from fsreg.distributions import Affine, Gaussian, Predictive
-from fsreg.episodes import Episodes
+from fsreg.episodes import Episodes, Points
 from fsreg.evaluation.baselines import MixedModel, support_mean
 from fsreg.evaluation.metrics import TaskScores, estimate, score_tasks
 from fsreg.evaluation.table_rows import TableRows
@@ -21,14 +21,18 @@ Method = Callable[[Episodes], Predictive]
 _MOST_ROWS = 100_000
 
 
-def baselines(model: TrainedModel, table: TableRows) -> dict[str, Method]:
-    """Each of `BASELINES` that applies. Like the model's members, none is fitted to a task that it predicts."""
+def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[str, Method]:
+    """Each of `BASELINES` that applies. Like the model's members, none is fitted to a task that it predicts.
+
+    Of several targets, the simple models see only the `outcome` that they predict, after its warp.
+    """
     methods: dict[str, Method] = {}
     if model.posterior is None:
         methods["no_support"] = lambda e: model.held_out(replace(e, support=e.support.columns(slice(0))))
-    if not table.training.any():
+    schema, outcomes = model.schema, model.schema.outcomes
+    rows = (table.training if outcomes is None else table.training & (outcomes.of(table.x) == outcome)).nonzero()[:, 0]
+    if not len(rows) or schema.period is not None:
         return methods
-    schema, rows = model.schema, table.training.nonzero()[:, 0]
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     placed = column_features(schema.encoder) if len(schema.shape) == 1 else []
     linear = torch.tensor([i for _, at in placed for i in range(at.start, at.stop)]).long()
@@ -41,7 +45,13 @@ def baselines(model: TrainedModel, table: TableRows) -> dict[str, Method]:
     def features(x: torch.Tensor, dims: int) -> torch.Tensor:
         return (x.flatten(dims)[..., linear] - x_mean) * x_scale
 
-    x, y, task = features(table.x[rows], 1), (table.y[rows] - schema.y_mean) / schema.y_std, table.task[rows]
+    def standardized(points: Points, dims: int) -> Points:
+        y = (model.standardizer.as_one(points) - schema.y_mean) / schema.y_std
+        mask = points.mask if outcomes is None else points.present & (outcomes.of(points.x) == outcome)
+        return Points(features(points.x, dims), y, mask)
+
+    training = standardized(Points(table.x[rows], table.y[rows]), 1)
+    x, y, task = training.x, training.y, table.task[rows]
     fold = torch.full_like(task, -1) if table.folds is None else table.folds[task]
     mixed = [
         MixedModel.fit(x[fold != k], y[fold != k], task[fold != k], slope) for k in range(max(int(fold.max()), 0) + 1)
@@ -59,11 +69,9 @@ def baselines(model: TrainedModel, table: TableRows) -> dict[str, Method]:
 
     def in_own_units(predict: Method) -> Method:
         def method(episodes: Episodes) -> Predictive:
-            support, query = (
-                replace(part, x=features(part.x, 2), y=(part.y - schema.y_mean) / schema.y_std)
-                for part in (episodes.support, episodes.query)
-            )
-            return Affine(predict(replace(episodes, support=support, query=query)), schema.y_mean, schema.y_std)
+            support, query = standardized(episodes.support, 2), standardized(episodes.query, 2)
+            predicted = Affine(predict(replace(episodes, support=support, query=query)), schema.y_mean, schema.y_std)
+            return predicted if outcomes is None else outcomes.to_user(episodes.query.x, predicted)
 
         return method
 

@@ -18,7 +18,10 @@ def figures(
     """Each figure with its name. `episodes` is a batch in the data's own units, on the model's device."""
     shape, names = model.schema.shape, () if table is None else table.task_names
     if episodes.query.size:
-        tasks = [plots.Task.take(model, episodes, index, names) for index in range(min(3, episodes.tasks))]
+        tasks = [
+            plots.Task.take(model, episodes, index, names)
+            for index in episodes.query.present.any(1).nonzero()[:3, 0].tolist()
+        ]
         yield "predictions", plots.predictions(tasks)
         if len(shape) > 1:
             yield "images", plots.images(tasks)

@@ -20,7 +20,9 @@ def gross_errors(model: TrainedModel, table: TableRows) -> Tensor:
     rows, real = (sizes.cumsum(0) - sizes)[task, None] + slots, slots < sizes[task, None]
     found, at_once = [], piece_size(_COMPANY * max(_COMPANY, table.x[0].numel()))
     for own_rows, own_real in zip(rows.split(at_once), real.split(at_once), strict=True):
-        posterior = model.condition(Points.gather(table.x, table.y, own_rows, own_real)).posterior
+        posterior = model.condition(
+            Points(table.x, table.y, censoring=table.censoring).take(own_rows, own_real)
+        ).posterior
         if (outliers := model.regressor.outliers(posterior)) is None:
             return rows[:0, 0]
         found.append(own_rows[own_real & (outliers > 0.5)])

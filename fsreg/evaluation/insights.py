@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
+from fsreg.distributions.transformed import wrapped
 from fsreg.episodes import Episodes, Points
 from fsreg.evaluation.comparison import Method, score_method
 from fsreg.evaluation.metrics import Estimate, estimate
@@ -50,7 +51,8 @@ def importance(model: TrainedModel, table: TableRows, episodes: Episodes) -> dic
         copies = episodes.map(lambda part: part.repeat(len(taken), *[1] * (part.dim() - 1)))
         for name, (points, other) in parts.items():
             getattr(copies, name).x = other.where(taken, points.x).flatten(0, 1)
-        return copies.query.average((model.held_out(copies).median - copies.query.y).abs()).view(len(taken), -1)
+        error, period = model.held_out(copies).median - copies.query.y, model.schema.period
+        return copies.query.average((wrapped(error, period) if period else error).abs()).view(len(taken), -1)
 
     base, *errors = in_pieces(errors_with, taken, numbers_each=sum(points.x.numel() for points, _ in parts.values()))
     rises = [estimate((error - base) / base.mean().clamp(min=1e-300), episodes.group) for error in errors]
@@ -98,11 +100,12 @@ def raw_values(column: NumberColumn, features: Tensor) -> np.ndarray:
 
 def support_sizes(model: TrainedModel, methods: dict[str, Method], episodes: Episodes) -> dict[str, Any]:
     """Each method's error on the same queries, as their supports grow from none to all of their rows."""
-    most = episodes.support.size
+    each = len(model.schema.outcomes.names) if model.schema.outcomes else 1  # values in a row
+    most = episodes.support.size // each
     sizes = sorted({0, *(round(most ** (step / 4)) for step in range(5))})
     curves: dict[str, list[Estimate]] = {name: [] for name in methods}
     for size in sizes:
-        smaller = replace(episodes, support=episodes.support.columns(slice(size)))
+        smaller = replace(episodes, support=episodes.support.columns(slice(size * each)))
         scores = {name: score_method(method, [smaller], model).columns for name, method in methods.items()}
         score = "crps" if "crps" in scores["fsreg"] else "mse"
         for name, columns in scores.items():

@@ -8,7 +8,8 @@ from typing import Self, TypedDict
 import torch
 from torch import Tensor
 
-from fsreg.distributions import Predictive
+from fsreg.distributions import Predictive, unwrap
+from fsreg.distributions.transformed import Angle, circular_mean, wrapped
 from fsreg.episodes import Episodes, Points
 from fsreg.inputs.schema import Schema
 
@@ -16,7 +17,7 @@ LEVELS = [step / 20 for step in range(1, 20)]
 """The quantile levels at which calibration is measured."""
 
 _MAX_JOINT_POINTS = 2000
-_CIRCLE_POINTS = 64
+_CENSORED_LEVELS = 32
 
 
 class Estimate(TypedDict):
@@ -43,10 +44,13 @@ def score_tasks(
     y, continuous_y = query.y.double(), query.continuous_y.double()
     by_point = {"crps": distribution.crps(y) / unit} if "crps" in costly and distribution.has_density else {}
     error = distribution.mean - y
+    if schema.period is not None and isinstance(unwrap(distribution)[0], Angle):
+        error = wrapped(error, schema.period)
     by_point["mse"] = (error / unit) ** 2
     if schema.period is not None:
-        turns = (circular_mean(distribution, schema.period) - y) / schema.period
-        by_point["angular_error"] = 360 * ((turns + 0.5) % 1 - 0.5).abs()
+        by_point["angular_error"] = (
+            360 * wrapped((circular_mean(distribution, schema.period) - y) / schema.period, 1).abs()
+        )
     if standardized:
         by_point["mrae"] = error.abs() / (y - schema.y_mean).abs().clamp(min=1e-6 * schema.y_std)
     if distribution.has_density:
@@ -56,20 +60,37 @@ def score_tasks(
         position = distribution.position(continuous_y)
         by_point["coverage_90"] = ((position - 0.5).abs() <= 0.45).double()
         by_point |= {f"below_{level}": (position <= level).double() for level in LEVELS}
+    if query.censoring is not None:
+        by_point, costly = _where_censored(distribution, y, query.censoring, unit, by_point), ()
     scores = {name: query.average(values) for name, values in by_point.items()}
     if "joint_nll" in costly and distribution.has_joint and query.size <= _MAX_JOINT_POINTS:
         scores["joint_nll"] = -distribution.joint_log_prob(continuous_y, query.mask) / query.count - math.log(unit)
     return scores
 
 
-def circular_mean(distribution: Predictive, period: float) -> Tensor:
-    """The direction of the mean point on the circle. The plain mean of 1° and 359° is on the wrong side."""
-    mean = distribution.mean
-    if not distribution.has_density:
-        return mean
-    levels = (torch.arange(_CIRCLE_POINTS).to(mean).view(-1, 1, 1) + 0.5) / _CIRCLE_POINTS
-    angles = (distribution.quantile(levels) - mean) * (math.tau / period)
-    return mean + torch.atan2(angles.sin().sum(0), angles.cos().sum(0)) * (period / math.tau)
+def _where_censored(
+    distribution: Predictive, y: Tensor, sides: Tensor, unit: float, exact: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Each point's scores, where those of a limit count only what is known: on which side of it the target lies."""
+
+    def excess(values: Tensor) -> Tensor:
+        return (sides * (y - values)).clamp(min=0) / unit
+
+    scores = {"mse": excess(distribution.mean).square()}
+    if distribution.has_density:
+        below = distribution.cdf(y)
+        mass = below.where(sides < 0, 1 - below).clamp(min=1e-15)
+        start = (1 - mass).where(sides > 0, 0)
+
+        def share_below(level: float) -> Tensor:
+            return ((level - start) / mass).clamp(0, 1)
+
+        scores |= {"nll": -mass.log(), "coverage_90": share_below(0.95) - share_below(0.05)}
+        scores |= {f"below_{level}": share_below(level) for level in LEVELS}
+    if "crps" in exact:
+        levels = (torch.arange(_CENSORED_LEVELS).to(y).view(-1, 1, 1) + 0.5) / _CENSORED_LEVELS
+        scores["crps"] = 2 * (excess(distribution.quantile(levels)) * levels.where(sides > 0, 1 - levels)).mean(0)
+    return {name: values.where(sides != 0, exact[name]) for name, values in scores.items()}
 
 
 @dataclass
@@ -82,7 +103,10 @@ class TaskScores:
     def of(cls, episodes: Episodes, scores: dict[str, Tensor]) -> Self:
         assert episodes.index is not None
         group = episodes.index if episodes.group is None else episodes.group
-        columns = {"task": episodes.index, "group": group, "support": episodes.support.present.sum(-1)} | scores
+        index = episodes.index.cpu().where(
+            episodes.query.present.any(1).cpu() | (episodes.query.size == 0), -1
+        )  # all gaps
+        columns = {"task": index, "group": group, "support": episodes.support.present.sum(-1)} | scores
         return cls({name: values.double().cpu() for name, values in columns.items()})
 
     @classmethod

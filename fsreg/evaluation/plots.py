@@ -32,7 +32,7 @@ class Task:
     @classmethod
     def take(cls, model: TrainedModel, episodes: Episodes, index: int, names: Sequence[str] = ()) -> Self:
         support, query = (
-            Points(part.x[index][part.present[index]][None], part.y[index][part.present[index]][None])
+            part.map(lambda values: values[index]).take(part.present[index].nonzero().T)
             for part in (episodes.support, episodes.query)
         )
         fold = None if episodes.fold is None else episodes.fold[index, None]
@@ -40,12 +40,16 @@ class Task:
             model.condition_held_out(Episodes(support, query, fold=fold)),
             query.columns(slice(_MAX_POINTS)),
         )
+        if (outcomes := model.schema.outcomes) is not None:
+            alike = outcomes.of(support.x[0]) == outcomes.of(query.x[0, 0])
+            support = support.map(lambda values: values[:, alike])
         name = names[int(episodes.group[index])][:40] if len(names) > 1 and episodes.group is not None else None
         return cls(adapted, support, query, adapted.distribution(query.x), name or f"Task {index + 1}")
 
     @property
     def target(self) -> str:
-        return self.adapted.schema.target
+        schema = self.adapted.schema
+        return schema.outcomes.names[int(schema.outcomes.of(self.query.x[0, 0]))] if schema.outcomes else schema.target
 
     def target_grid(self, steps: int) -> Tensor:
         """Values that span the task's targets, with a margin."""

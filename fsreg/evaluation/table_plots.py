@@ -35,8 +35,9 @@ def plot_table(
     ids, support = task_ids(predicted, adapted.task_column_of(predicted)).to_numpy(), adapted.rows
     tasks = {task: np.flatnonzero(ids == task) for task in pd.unique(ids)[:MAX_PANELS]}
     tasks = {task: rows[:: len(rows) // MAX_POINTS + 1] for task, rows in tasks.items()}
+    stem = f"{adapted.target}_" if adapted.encoder.outcomes else ""
     outermost = sorted({min(quantiles), max(quantiles)}) if len(quantiles) > 1 else []
-    curves = predicted.filter([prefix + name for name in summary_names(outermost)[2:]]).to_numpy().T
+    curves = predicted.filter([prefix + stem + name for name in summary_names(outermost)[2:]]).to_numpy().T
 
     def coordinates(frame: pd.DataFrame, column: NumberColumn) -> np.ndarray:
         options = adapted.encoder.options.settled_by(frame)
@@ -65,7 +66,11 @@ def plot_table(
             share=float(np.ptp(quantiles)),
         )
         if column and support and (known := support.task_names[support.task] == task).any():
-            draw_support(axes, coordinates(support.frame[known], column), support.y[known])
+            draw_support(
+                axes,
+                coordinates(support.frame[known], column),
+                support.targets[known, adapted.targets.index(adapted.target)],
+            )
         if column:
             scale_axis(axes, column)
         axes.set(title=task[:40], xlabel=column.name if column else "row of the query", ylabel=adapted.target)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 @dataclass
 class TableRows:
-    """A user's table, encoded and sorted by task: what its report is made from.
+    """A user's table, encoded and sorted by task, with a row for each target value: what its report is made from.
 
     Attributes:
         x: The inputs, `(rows, ...)`.
@@ -16,6 +16,7 @@ class TableRows:
         places: Each row's file and line, or its label in a data frame.
         folds: The member that holds out each task. None where all members train on the same rows.
         time_column: The input that orders a task's rows, if any.
+        censoring: That of `Points`.
     """
 
     x: Tensor
@@ -26,3 +27,4 @@ class TableRows:
     places: pd.Index
     folds: Tensor | None = None
     time_column: str | None = None
+    censoring: Tensor | None = None

@@ -35,15 +35,17 @@ def support_cautions(
         name_row: Says where a task's point came from.
     """
     cautions, support = np.full(len(support.y), "", object), support.map(Tensor.cpu)
+    target = schema.target if schema.outcomes is None else "target"
     gross = support.present & (torch.tensor(False) if outliers is None else outliers.cpu() > 0.5)
     for task in gross.any(1).nonzero()[:, 0].tolist():
         rows = [name_row(task, point) for point in gross[task].nonzero()[:_MOST_NAMED, 0].tolist()]
-        cautions[task] = f"the support's {schema.target} is taken for a gross error in {' and '.join(rows)}"
+        cautions[task] = f"the support's {target} is taken for a gross error in {' and '.join(rows)}"
     if schema.ranges is not None and support.size:
+        y = support.y if schema.outcomes is None else schema.outcomes.to_model(support.x, support.y)
         trusted, points = support.present & ~gross, support.y.shape
-        targets = unfamiliar_targets(schema.ranges, support.y) & trusted
+        targets = unfamiliar_targets(schema.ranges, y) & trusted
         inputs = torch.from_numpy(input_cautions(schema, support.x.flatten(0, 1)) != "").view(points) & trusted
-        for part, unlike in ((schema.target, targets), ("input", inputs)):
+        for part, unlike in ((target, targets), ("input", inputs)):
             tasks = unlike.any(1).numpy()
             cautions[tasks] = joined(cautions[tasks], f"the support's {part} is unlike the training data")
     return cautions

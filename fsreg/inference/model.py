@@ -77,7 +77,12 @@ class TrainedModel(Recorded, nn.Module):
             raise InputError(f"the model's settings do not work on this data: {error}") from error
         finally:
             torch.set_default_dtype(default)
-        self.schema, self.standardizer = schema, Standardizer(schema, keep_blocks=self.regressor.reads_blocks)
+        self.schema, self.standardizer = schema, self._standardizer(schema)
+
+    def _standardizer(self, schema: Schema) -> Standardizer:
+        return Standardizer(
+            schema, keep_blocks=self.regressor.reads_blocks, takes_censoring=self.regressor.takes_censoring
+        )
 
     def double(self) -> Self:
         """Changes nothing: inputs, GPs and outputs are in float64 already, and networks always in float32."""
@@ -224,7 +229,7 @@ class TrainedModel(Recorded, nn.Module):
         schema = Schema.from_dict(record["schema"])
         if not self.is_built:
             self.build(schema)
-        self.schema, self.standardizer = schema, Standardizer(schema, keep_blocks=self.regressor.reads_blocks)
+        self.schema, self.standardizer = schema, self._standardizer(schema)
         self.standardizer.to(self.device)
         self.posterior, self.calibration = record["posterior"], record["calibration"]
         self.config, self.trained_steps = record["config"], record["steps"]

@@ -150,8 +150,11 @@ class Adapted:
 
     def distribution(self, x: Tensor) -> Predictive:
         """The distribution at encoded inputs `(tasks, points, ...)`, in the target's units and differentiable."""
-        distribution = self.regressor.predict(self.posterior, self.standardizer.inputs(x.to(self.device)))
-        return self.regressor.bound(Affine(distribution, self.schema.y_mean, self.schema.y_std), self.posterior)
+        distribution = self.regressor.predict(self.posterior, self.standardizer.inputs(x := x.to(self.device)))
+        distribution = Affine(distribution, self.schema.y_mean, self.schema.y_std)
+        if self.schema.outcomes is not None:
+            return self.schema.outcomes.to_user(x, distribution)
+        return self.regressor.bound(distribution, self.posterior)
 
     @torch.no_grad()
     def predict(self, query_x: Any) -> Prediction:
@@ -177,13 +180,15 @@ def as_points(schema: Schema, support_x: Any, support_y: Any, mask: Any = None) 
     support_y, mask = in_order_of(index, support_y, "support_y"), in_order_of(index, mask, "mask")
     if isinstance(support_y, np.ma.MaskedArray) and mask is None and support_y.shape == expected:
         support_y, mask = support_y.filled(0), ~np.ma.getmaskarray(support_y)
-    y = as_finite_tensor(as_targets(schema.encoder, support_y), "the values of support_y")
+    support_y, censoring = as_targets(schema.encoder, support_y)
+    y = as_finite_tensor(support_y, "the values of support_y")
     if tuple(y.shape) not in (expected, (*expected, 1)):
         raise InputError(f"support_y has shape {tuple(y.shape)}, and support_x calls for {expected}")
     if mask is not None and np.shape(mask) != expected:
         raise InputError(f"mask has shape {tuple(np.shape(mask))}, and support_x calls for {expected}")
     mask = None if mask is None else as_finite_tensor(mask, "the values of mask").bool().reshape(x.shape[:2])
-    return Points(x, y.reshape(x.shape[:2]), mask), batched
+    sides = None if censoring is None else torch.tensor(censoring, dtype=torch.int8)[None]
+    return Points(x, y.reshape(x.shape[:2]), mask, censoring=sides), batched
 
 
 def _row_index(inputs: Any, x: Tensor) -> Any:
@@ -192,6 +197,8 @@ def _row_index(inputs: Any, x: Tensor) -> Any:
 
 
 def _encode(schema: Schema, inputs: Any, name: str) -> tuple[Tensor, bool]:
+    if schema.outcomes is not None:
+        raise InputError("this model has several targets: call predict_table(support, query) with data frames")
     try:
         x = schema.encoder.encode(inputs)
     except InputError as error:

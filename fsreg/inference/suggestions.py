@@ -14,7 +14,7 @@ from fsreg.inference.tables import AdaptedTable
 from fsreg.inputs.labels import check_one_task
 from fsreg.pieces import in_pieces
 from fsreg.tables.frames import as_frame
-from fsreg.tables.names import listing, source
+from fsreg.tables.names import column_position, listing, source
 
 Goal = Literal["max", "min"]
 
@@ -36,13 +36,19 @@ def suggest(table: AdaptedTable, candidates: Any, goal: Goal, count: int, prefix
         raise InputError("a model of a single task needs the rows measured so far as its support: give its table")
     check_one_task(table.task_column, table.support, candidates)
     x, adapted = table.encoder.encode(candidates), table.condition((0 if len(table.names) else -1,))
-    support = Points(table.x[None], table.y[None]) if table.rows else Points(x[None, :0], torch.zeros(1, 0).double())
+    support = (
+        table.values.map(lambda part: part[None]) if table.rows else Points(x[None, :0], torch.zeros(1, 0).double())
+    )
+    sought = torch.ones_like(support.present)
+    if (outcomes := table.encoder.outcomes) is not None:
+        outcome = column_position(pd.Index(outcomes.names), table.target, "The model's list of targets")
+        x, sought = outcomes.select(x, outcome), outcomes.of(support.x) == outcome
     fresh = _unmeasured(support.x[0], x)
     if len(fresh) < count:
         raise InputError(f"{source(candidates)} has {len(fresh):,} different rows that are not measured: too few.")
-    outliers = adapted.regressor.outliers(adapted.posterior) if support.size else None
-    trusted = sign * (support.y if outliers is None else support.y[outliers.cpu() <= 0.5])
-    best = trusted.max().item() if trusted.numel() else None
+    if support.size and (outliers := adapted.regressor.outliers(adapted.posterior)) is not None:
+        sought &= outliers.cpu() <= 0.5
+    best = (sign * support.y[sought]).max().item() if sought.any() else None
     chosen = fresh[_choose(table, adapted, support, x[fresh], sign, best, count)]
     prediction, rows = adapted.predict_encoded(x[chosen][None], batched=False), candidates.iloc[chosen]
     added = prediction.to_frame()
@@ -83,7 +89,10 @@ def _merit(adapted: Adapted, x: Tensor, sign: int, best: float | None) -> Tensor
     """The expected improvement on `best`, ∫ P(sign · y > t) dt from there up; with nothing measured, the median."""
     if best is None:
         return sign * in_pieces(lambda rows: adapted.distribution(rows[None]).median[0].cpu(), x, numbers_each=32)
-    gains = adapted.schema.y_std * torch.tensor([-1.0, *_GAINS], dtype=torch.float64)
+    schema = adapted.schema
+    gains = (schema.y_std if schema.outcomes is None else schema.outcomes.spread(x[0])) * torch.tensor(
+        [-1.0, *_GAINS], dtype=torch.float64
+    )
 
     def improvement(rows: Tensor) -> Tensor:
         thresholds = sign * (best + gains.to(adapted.device))[:, None, None]

@@ -17,6 +17,7 @@ from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.inference.cautions import input_cautions, joined, support_cautions
 from fsreg.inference.prediction import POINT_SUMMARIES, Adapted, summarize, summary_names
+from fsreg.inputs.outcomes import stack
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
 from fsreg.limits import MAX_POINTS
@@ -47,7 +48,8 @@ class AdaptedTable:
 
     Args:
         task_column: By default the one in training, or `task`. Tables without it are a single task.
-        target: The support's target column; by default the one in training.
+        target: The support's target column; by default the one in training. Of several targets, a support needs only
+            some, and this names the one that `suggest` optimises.
         decimal: Whether `1,234` has a decimal `comma` or `point`, where the table does not show it.
         date_order: How to read `01/02/2024`, where the table does not show it.
         ranks: A `lightning.Fabric` whose ranks share the rows. Each reads the same tables, and gets all the answers.
@@ -72,8 +74,9 @@ class AdaptedTable:
         self.task_column = task_column or model.schema.task_column or ("task" if model.posterior is None else None)
         if task_column is not None and self.encoder.tasks is not None:
             self.encoder.tasks = replace(self.encoder.tasks, column=task_column)
+        self.targets = self.encoder.outcomes.names if self.encoder.outcomes else [self.target]
         self.expected = [self.task_column, *self.encoder.column_names]
-        support = None if support is None else as_frame(support, [*self.expected, self.target])
+        support = None if support is None else as_frame(support, [*self.expected, self.target, *self.targets])
         self.has_tasks, self.support = task_column is not None, support
         self.condition = lru_cache(maxsize=1)(self._condition)  # a long query of one task is factorised once
         self.names, self.sizes = pd.Index([], dtype=str), np.zeros(1, int)
@@ -89,13 +92,11 @@ class AdaptedTable:
 
     def _read_support(self, support: pd.DataFrame) -> None:
         task_column = self.task_column_of(support)
-        rows = labelled_rows(
-            support,
-            target=self.target,
-            task_column=task_column,
-            options=self.encoder.options,
-            target_format=self.encoder.target_format,
-        )
+        outcomes, options = self.encoder.outcomes, self.encoder.options
+        absent = [name for name in self.targets if not matching_columns(support, name)]
+        support = support.assign(**dict.fromkeys(absent, np.nan)) if len(absent) < len(self.targets) else support
+        formats = outcomes.formats if outcomes else [self.encoder.target_format]
+        rows = labelled_rows(support, targets=self.targets, task_column=task_column, options=options, formats=formats)
         notes = [*rows.left_out]
         if self.model.posterior is not None:
             notes.append("The support takes the place of the rows that the model was trained on.")
@@ -105,8 +106,12 @@ class AdaptedTable:
             log.warning(note)
         if len(rows.y):
             # Position -1 stands for every task with no support.
-            self.rows, self.names, self.sizes = rows, rows.task_names, np.append(rows.sizes, 0)
-            self.x, self.y = self.encoder.encode(rows.frame), torch.from_numpy(rows.y)
+            self.values, self.row = stack(rows, self.encoder.encode(rows.frame), outcomes)
+            self.rows, self.names, self.sizes = (
+                rows,
+                rows.task_names,
+                np.append(np.bincount(rows.task[self.row.numpy()]), 0),
+            )
             self.starts = self.sizes.cumsum() - self.sizes
             if self.sizes.max() > MAX_POINTS:  # a model that cannot take it says so before any query is read
                 self.condition((int(self.sizes.argmax()),))
@@ -116,7 +121,9 @@ class AdaptedTable:
         """See `TrainedModel.predict_table`. A model that gives no uncertainty adds only the mean and median."""
         query = as_frame(query, self.expected)
         refuse_summary_rows(query, self.encoder.options.settled_by(query))
-        names = summary_names(quantiles)
+        outcomes, statistics = self.encoder.outcomes, summary_names(quantiles)
+        stems = [f"{name}_" for name in self.targets] if outcomes else [""]
+        names = [stem + name for stem in stems for name in statistics]
         if taken := [prefix + name for name in [*names, "caution"] if prefix + name in query.columns]:
             raise InputError(f"{source(query)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
         task, x = self._tasks(query), self.encoder.encode(query)
@@ -125,10 +132,12 @@ class AdaptedTable:
         share = (0, None, 1) if self.ranks is None else (self.ranks.global_rank, None, self.ranks.world_size)
         for tasks, rows, real in islice(self._pieces(task), *share):
             adapted = self.condition(tasks)
-            distribution = adapted.distribution(x[rows])
-            summaries[rows[real]] = summarize(distribution, quantiles).permute(1, 2, 0).cpu()[real]
+            each = [
+                adapted.distribution(outcomes.select(x[rows], k) if outcomes else x[rows]) for k in range(len(stems))
+            ]
+            summaries[rows[real]] = torch.cat([summarize(one, quantiles) for one in each]).permute(1, 2, 0).cpu()[real]
             cautions[list(tasks)] = "" if adapted.cautions is None else adapted.cautions
-            densities += distribution.has_density
+            densities += each[0].has_density
         if self.ranks is not None:
             summaries, densities = self.ranks.all_reduce((summaries, densities), reduce_op="sum")
             cautions = np.max([self.ranks.broadcast(cautions, rank) for rank in range(self.ranks.world_size)], 0)
@@ -138,7 +147,11 @@ class AdaptedTable:
                 "Are its values, and its task's support, in the units of the training data?"
             )
         columns = dict(zip(names, summaries.cpu().numpy().T, strict=True))
-        added = {name: columns[name] for name in (names if densities else POINT_SUMMARIES)}
+        added = {
+            stem + name: columns[stem + name]
+            for stem in stems
+            for name in (statistics if densities else POINT_SUMMARIES)
+        }
         added["caution"] = joined(input_cautions(self.model.schema, x), cautions[task])
         return query.assign(**{prefix + name: values for name, values in added.items()})
 
@@ -187,7 +200,7 @@ class AdaptedTable:
         sizes = torch.from_numpy(self.sizes[list(tasks), None])
         slots = torch.arange(int(sizes.max()))
         rows = torch.from_numpy(self.starts[list(tasks), None]) + slots
-        support = Points.gather(self.x, self.y, rows, slots < sizes)
+        support = self.values.take(rows, slots < sizes)
         try:
             adapted = self.model.condition(support)
         except InputError as error:
@@ -196,6 +209,6 @@ class AdaptedTable:
         assert self.rows is not None
         places, outliers = self.rows.frame.index, adapted.regressor.outliers(adapted.posterior)
         adapted.cautions = support_cautions(
-            adapted.schema, support, outliers, lambda *at: name_row(places, int(rows[at]))
+            adapted.schema, support, outliers, lambda *at: name_row(places, int(self.row[rows[at]]))
         )
         return adapted

@@ -27,18 +27,19 @@ def in_order_of(index: Any, values: Any, what: str) -> Any:
     return aligned(values, index, what)
 
 
-def as_targets(encoder: Any, y: Any) -> Any:
-    """Targets that are text or durations, as numbers in the unit of the training table. Others stay as they are."""
+def as_targets(encoder: Any, y: Any) -> tuple[Any, np.ndarray | None]:
+    """Targets that are text or durations as numbers in the training table's unit, and any censoring such as `<0.05`."""
     if isinstance(y, Tensor) or not hasattr(encoder, "target_format"):
-        return y
+        return y, None
     import pandas as pd
 
-    from fsreg.tables.values import read_values
+    from fsreg.tables.values import read_column
 
     cells = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
     if np.asarray(cells, object).ndim != 1 or (cells := pd.Series(cells, name="y")).dtype.kind in "iufb":
-        return y
-    return read_values(cells, "number", encoder.options, encoder.target_format)
+        return y, None
+    read = read_column(cells, "number", encoder.options, encoder.target_format)
+    return read.values, read.censoring if read.censoring.any() else None
 
 
 def check_one_task(task_column: str | None, *inputs: Any) -> None:

@@ -1,7 +1,7 @@
 """What a model knows about its data: shapes, names, and the scaling fitted on training data."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from fsreg.inputs.base import Encoder, restore, store
 from fsreg.inputs.constants import is_constant
 from fsreg.inputs.targets import infer_bounds, usual
 from fsreg.nn.regressor import DataSummary
+
+if TYPE_CHECKING:
+    from fsreg.inputs.outcomes import Outcomes
 
 _IMAGES_FOR_SCALING = 512
 
@@ -66,6 +69,11 @@ class Schema(DataSummary):
             details["binary"] = ((x == low) | (x == high)).all(0).nonzero()[:, 0].tolist()
         return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=points, grid=_grid(y, step), **details)
 
+    @property
+    def outcomes(self) -> "Outcomes | None":
+        """For several targets, what makes them one. `y_mean` and the like are then of that one."""
+        return getattr(self.encoder, "outcomes", None)
+
     def without_blocks(self) -> Self:
         return replace(self, shape=(len(self.x_mean),), blocks=[]) if self.blocks else self
 
@@ -96,8 +104,9 @@ class Standardizer(nn.Module):
     x_mean: Tensor
     x_scale: Tensor
 
-    def __init__(self, schema: Schema, *, keep_blocks: bool = False) -> None:
+    def __init__(self, schema: Schema, *, keep_blocks: bool = False, takes_censoring: bool = False) -> None:
         super().__init__()
+        self.outcomes, self.takes_censoring = schema.outcomes, takes_censoring
         self.has_blocks, self.keep_blocks = bool(schema.blocks), keep_blocks
         self.y_mean, self.y_std, self.input_dims = schema.y_mean, schema.y_std, len(schema.shape)
         for name in ("x_mean", "x_scale"):
@@ -114,10 +123,17 @@ class Standardizer(nn.Module):
         return torch.cat([ordinary, blocks.float()], -1) if self.keep_blocks else ordinary
 
     def points(self, points: Points) -> Points:
-        x, y = self.inputs(points.x), points.masked((points.y.double() - self.y_mean) / self.y_std)
+        if points.censoring is not None and not self.takes_censoring:
+            raise InputError("some targets are limits, such as <0.05, which this model cannot take: use table_nggp")
+        x, y = self.inputs(points.x), points.masked((self.as_one(points) - self.y_mean) / self.y_std)
         if points.mask is not None:  # whatever padding holds, it must not reach a gradient
             x = x.where(points.mask.view(*points.mask.shape, *[1] * self.input_dims), 0)
-        return Points(x, y, points.mask, None if points.dither is None else points.dither / self.y_std)
+        dither, censoring = points.dither, None if points.censoring is None else points.masked(points.censoring)
+        return Points(x, y, points.mask, None if dither is None else dither / self.y_std, censoring)
+
+    def as_one(self, points: Points) -> Tensor:
+        """The targets before scaling: of several outcomes, each after its own warp."""
+        return points.y.double() if self.outcomes is None else self.outcomes.to_model(points.x, points.y)
 
     def forward(self, episodes: Episodes) -> Episodes:
         return replace(episodes, support=self.points(episodes.support), query=self.points(episodes.query))

@@ -17,6 +17,7 @@ from fsreg.inputs.columns import Column, UnusableColumn
 from fsreg.inputs.image_column import ImageColumn
 from fsreg.inputs.images import Images
 from fsreg.inputs.numbers import DateColumn, NumberColumn
+from fsreg.inputs.outcomes import Outcomes
 from fsreg.inputs.photos import PhotoColumn
 from fsreg.inputs.wide import TaskNumbers, WideColumn
 from fsreg.nn.blocks import Block
@@ -44,6 +45,7 @@ class TableEncoder(Encoder):
         unused: The columns that were left out, each with its reason.
         options: The user's word on decimal marks and the order of dates.
         target_format: How the training table wrote the target.
+        outcomes: For several targets, their warps. A flag for each then follows the columns' features.
         tasks: What tells wide columns a row's own task.
     """
 
@@ -52,6 +54,7 @@ class TableEncoder(Encoder):
     options: ParseOptions = field(default_factory=ParseOptions)
     target_format: ColumnFormat = field(default_factory=ColumnFormat)
     tasks: TaskNumbers | None = None
+    outcomes: Outcomes | None = None
 
     @classmethod
     def fit(
@@ -106,7 +109,8 @@ class TableEncoder(Encoder):
 
     @property
     def names(self) -> list[str]:
-        return [feature for column in self.columns for feature in column.features]
+        flags = [f"the target is {name}" for name in self.outcomes.names] if self.outcomes else []
+        return [feature for column in self.columns for feature in column.features] + flags
 
     @property
     def blocks(self) -> list[Block]:
@@ -135,6 +139,8 @@ class TableEncoder(Encoder):
             else:
                 features = column.encode(cells, options)
             ordinary.append(features)
+        if self.outcomes:  # each row asks for the first
+            ordinary.append(torch.eye(len(self.outcomes.names))[0].expand(len(inputs), -1))
         if ordinary[0].dim() > 2:
             return ordinary[0]
         return torch.cat(ordinary + blocks, 1) if blocks else torch.cat(ordinary, 1).double()

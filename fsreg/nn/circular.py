@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fsreg.distributions import Affine, Histogram, Predictive
+from fsreg.distributions.transformed import Angle
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.adapters.neighbors import harmonics
@@ -25,11 +26,19 @@ class CircularGP(Regressor):
     trains_on_query = True
 
     def __init__(
-        self, backbone: nn.Module | None, gp: GaussianProcess, *, harmonics: int, components: int, bins: int
+        self,
+        backbone: nn.Module | None,
+        gp: GaussianProcess,
+        *,
+        harmonics: int,
+        components: int,
+        bins: int,
+        centred: bool,
     ) -> None:
         super().__init__()
         self.features, self.gp = Features(backbone), gp
         self.harmonics, self.components, self.bins = harmonics, components, bins
+        self.centred = centred
         self.head = nn.Sequential(nn.Linear(harmonics + 1, 32), nn.SiLU(), nn.Linear(32, components * (harmonics + 1)))
         self.head.double()
 
@@ -66,7 +75,8 @@ class CircularGP(Regressor):
         return self._condition(self.features(support.x).double(), support)
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
-        return Affine(self._distribution(posterior, self.features(x).double()), self.start, self.period)
+        turns = self._distribution(posterior, self.features(x).double())
+        return Affine(Angle(turns) if self.centred else turns, self.start, self.period)
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return self.gp.diagnostics()

@@ -57,6 +57,9 @@ class Regressor(nn.Module, ABC):
     conditions_on_support = True
     """False for a method that only knows the data that it was trained on."""
 
+    takes_censoring = False
+    """True for a method that reads `Points.censoring`."""
+
     members = 1
     """How many models train side by side, and predict as one."""
 

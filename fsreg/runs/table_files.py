@@ -105,7 +105,7 @@ def _reading(model: TrainedModel, sheet: str | None, encoding: str | None, optio
 def _read_support(
     model: TrainedModel, path: Path | None, reading: dict[str, Any], options: dict[str, Any]
 ) -> pd.DataFrame | None:
-    expected = [*reading["expected"], options["target"] or model.schema.target]
+    expected = [*reading["expected"], *([] if model.schema.outcomes else [options["target"] or model.schema.target])]
     return None if path is None else read_table(path, **reading | {"expected": expected})
 
 

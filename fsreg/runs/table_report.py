@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,15 +37,21 @@ class TableReport:
     """The simple models' scores, the gross errors and the insights of a model that has just been tested."""
 
     def __init__(self, model: Model, data: EpisodicData, table: TableRows) -> None:
-        self.model, self.data, self.table, self.simple = model.eval(), data, table, baselines(model, table)
+        self.model, self.data, self.table = model.eval(), data, table
+        self.simple = cache(lambda outcome: baselines(model, table, outcome))
+        self.values_a_row = len(model.schema.outcomes.names) if model.schema.outcomes else 1
+        self.shown = "later_rows" if "later_rows" in model.scores else "heldout"
         self.placed = column_features(model.schema.encoder) if len(model.schema.shape) == 1 else []
 
     @torch.no_grad()
     def add_to(self, results: dict[str, Any], folder: RunFolder) -> None:
         results["baselines"] = {}
-        for name, own in self.model.scores.items() if self.simple else ():
-            batches = list(self.data.evaluation_batches(name))
-            others = {simple: score_method(method, batches, self.model) for simple, method in self.simple.items()}
+        for name, own in self.model.scores.items() if self.simple(0) else ():
+            batches, methods = (
+                list(self.data.evaluation_batches(name)),
+                self.simple(self.data.splits.test[name].outcome),
+            )
+            others = {simple: score_method(method, batches, self.model) for simple, method in methods.items()}
             results["test"][name]["verdict"] = verdict(own, others)
             for simple, scores in others.items():
                 summary = scores.sizes() | scores.summary()
@@ -53,14 +59,14 @@ class TableReport:
         results |= {"gross_errors": self._report_gross_errors(folder), "insights": self.insights}
 
     def _report_gross_errors(self, folder: RunFolder) -> int:
-        table, target = self.table, self.model.schema.target
+        table = self.table
         found = gross_errors(self.model, table).tolist()
         if rows := [
             [name_row(table.places, i), table.task_names[int(table.task[i])], table.y[i].item()] for i in found
         ]:
-            replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", target], *rows]))
+            replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "value"], *rows]))
             first = f"the first: {rows[0][2]:g} in {rows[0][0]}"
-            log.warning("Values of %r taken for gross errors: %s (%s). See %s.", target, f"{len(rows):,}", first, path)
+            log.warning("Target values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
         return len(rows)
 
     def _draw(self, support: int) -> Episodes:
@@ -71,36 +77,36 @@ class TableReport:
         )
         if self.model.posterior is not None:
             generator = seeded(self.data.seed, "insights")
-            for name, most in (("support", _MOST_SUPPORT), ("query", _MOST_QUERY)):
+            for name, most in (("support", _MOST_SUPPORT * self.values_a_row), ("query", _MOST_QUERY)):
                 rows = torch.randperm((points := getattr(episodes, name)).size, generator=generator)[:most]
                 setattr(episodes, name, points.map(lambda part, rows=rows: part[:, rows]))
-        sizes = episodes.support.present.sum(1)
-        full = sizes >= sizes.median()
-        return replace(episodes, support=episodes.support.columns(slice(int(sizes.median())))).map(
-            lambda part: part[full]
-        )
+        each = self.values_a_row
+        sizes = episodes.support.present.unflatten(1, (episodes.support.size // each, each)).any(2).sum(1)
+        kept = (sizes >= sizes.median()) & episodes.query.present.any(1)
+        episodes.support = episodes.support.columns(slice(each * int(sizes.median())))
+        return episodes.map(lambda part: part[kept])
 
     @cached_property
     def insights(self) -> dict[str, Any]:
         model, support = self.model, self.data.splits.test["heldout"].support
         found: dict[str, Any] = {}
-        typical = int(self.table.task.bincount().median())
+        typical = int(self.table.task.bincount().median()) // self.values_a_row
         episodes = self._draw(max(support, min(3 * support, 2 * typical // 3)))
         if model.regressor.conditions_on_support and episodes.support.size:
-            methods = {"fsreg": model.held_out} | {k: v for k, v in self.simple.items() if k != "no_support"}
+            methods = {"fsreg": model.held_out} | {k: v for k, v in self.simple(0).items() if k != "no_support"}
             found["support_sizes"] = insights.support_sizes(model, methods, episodes)
         if self.placed:
             episodes = self._draw(support)
             found["importance"] = insights.importance(model, self.table, episodes)
             drawn = {column.name for column, _ in self.placed if isinstance(column, NumberColumn | CategoryColumn)}
             main = [name for name in found["importance"] if name in drawn][:_MAIN_INPUTS]
-            found["effects"] = insights.effects(model, self.table, episodes, main)
+            found["effects"] = {} if model.schema.period else insights.effects(model, self.table, episodes, main)
         return found | {"tasks": {title: name for title, (name, _) in self._examples.items()}}
 
     @cached_property
     def _examples(self) -> dict[str, tuple[str, int]]:
         """Two typical tasks and the two worst, each with its name and the position of a middling episode of it."""
-        scores, names = self.model.scores[list(self.model.scores)[-1]].columns, self.table.task_names
+        scores, names = self.model.scores[self.shown].columns, self.table.task_names
         error, group = scores.get("crps", scores["mse"]), scores["group"].long()
         groups = group.unique()
         ranked = groups[(group.bincount(error) / group.bincount())[groups].argsort()].tolist()
@@ -115,7 +121,7 @@ class TableReport:
             own = (group == ranked[place]).nonzero()[:, 0]
             examples[title] = (
                 names[ranked[place]] if len(names) > 1 else "",
-                int(own[error[own].argsort()[len(own) // 2]]),
+                int(scores["task"][own[error[own].argsort()[len(own) // 2]]]),
             )
         return examples
 
@@ -129,7 +135,7 @@ class TableReport:
             yield "importance", insight_plots.importance(found["importance"])
         if found.get("effects"):
             yield "effects", insight_plots.effects(found["effects"], {c.name: c for c, _ in self.placed}, target)
-        batches = list(self.data.evaluation_batches(list(self.model.scores)[-1]))
+        batches = list(self.data.evaluation_batches(self.shown))
         starts = np.cumsum([0, *(batch.tasks for batch in batches)])
         for title, (name, position) in self._examples.items():
             batch = int(starts.searchsorted(position, "right")) - 1

@@ -1,7 +1,10 @@
 """The rows that a model can learn from."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,7 @@ from fsreg.tables.formats import ColumnFormat, ParseOptions
 from fsreg.tables.leaks import copy_labels, surplus_copies, task_labels
 from fsreg.tables.names import find_column, listing, locate, name_row, quote_cell
 from fsreg.tables.summary_rows import refuse_summary_rows
-from fsreg.tables.values import exact_values, infer_kind, read_column, read_values
+from fsreg.tables.values import infer_kind, read_column, read_values
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +26,29 @@ class LabelledRows:
     """A table's usable rows, sorted by task and then by time.
 
     Attributes:
+        targets: `(rows, targets)`, with NaN at a gap.
+        censoring: −1 where a target was written as `<0.05`, 1 where as `>10`, and otherwise 0.
         task: Each row's position in `task_names`, which is sorted.
         time: All zero without a time column.
         left_out: A sentence for each reason why rows were dropped.
         unit: A number from 0 for each row. Rows that share it stay on one side of a random split.
-        target_format: How the target was written.
+        formats: How each target was written.
     """
 
     frame: pd.DataFrame
-    y: np.ndarray
+    targets: np.ndarray
+    censoring: np.ndarray
     task: np.ndarray
     time: np.ndarray
     task_names: pd.Index
     left_out: list[str]
     unit: np.ndarray
-    target_format: ColumnFormat
+    formats: list[ColumnFormat]
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """Each row's first target that is no gap."""
+        return self.targets[np.arange(len(self.targets)), np.isnan(self.targets).argmin(1)]
 
     @property
     def sizes(self) -> np.ndarray:
@@ -48,7 +59,7 @@ class LabelledRows:
         """The other rows, with a sentence about these."""
         first = name_row(self.frame.index, int(dropped.argmax()))
         note = f"Rows left out {reason}: {dropped.sum():,} (the first: {first})."
-        kept = {name: getattr(self, name)[~dropped] for name in ("frame", "y", "time", "unit")}
+        kept = {name: getattr(self, name)[~dropped] for name in ("frame", "targets", "censoring", "time", "unit")}
         remaining, task = np.unique(self.task[~dropped], return_inverse=True)
         return replace(self, **kept, task=task, task_names=self.task_names[remaining], left_out=[*self.left_out, note])
 
@@ -56,23 +67,23 @@ class LabelledRows:
 def labelled_rows(
     frame: pd.DataFrame,
     *,
-    target: str,
+    targets: Sequence[str],
     task_column: str | None,
     time_column: str | None = None,
     options: ParseOptions,
-    target_format: ColumnFormat | None = None,
+    formats: Sequence[ColumnFormat | None] = (),
 ) -> LabelledRows:
     """Keep the rows that have a target, a task and a time. Without a task column, all rows are one task.
 
     Args:
-        target_format: How the target was written in training, unless this is the training table.
+        formats: How the targets were written in training, unless this is the training table.
     """
     options = options.settled_by(frame)
-    cells = find_column(frame, target)
+    columns = [find_column(frame, name) for name in targets]
     refuse_summary_rows(frame, options)
-    labels = read_column(cells, "number", options, target_format)
-    y = exact_values(cells, labels)
-    lacking = {target: np.isnan(y)}
+    labels = [read_column(cells, "number", options, trained) for cells, trained in zip_longest(columns, formats)]
+    y, censoring = (np.stack([getattr(one, part) for one in labels], 1) for part in ("values", "censoring"))
+    lacking = {targets[0]: np.isnan(y).all(1)}
     tasks, time = task_ids(frame, task_column), np.zeros(len(frame))
     if task_column is not None:
         lacking[task_column] = (tasks == "").to_numpy(bool)
@@ -92,7 +103,10 @@ def labelled_rows(
     order = np.lexsort([time[kept], task])
     rows = np.flatnonzero(kept)[order]
     unit = np.arange(len(rows)) if task_column is None else task[order]
-    return LabelledRows(frame.iloc[rows], y[rows], task[order], time[rows], names, left_out, unit, labels.format)
+    written = [one.format for one in labels]
+    return LabelledRows(
+        frame.iloc[rows], y[rows], censoring[rows], task[order], time[rows], names, left_out, unit, written
+    )
 
 
 def with_copies_found(rows: LabelledRows, inputs: np.ndarray, *, tasks: bool) -> LabelledRows:

@@ -121,6 +121,8 @@ class CircularDKT(TrainedModel):
         harmonics: The GP models the cosine and sine of the angle and of its multiples up to this one.
         components: Distributions in the predictive mixture.
         bins: Arcs in which the density is constant.
+        centred: Whether the mean is the circular one, with quantiles within half a turn of it. Otherwise both are
+            those of a number from 0 to the period.
     """
 
     def __init__(
@@ -133,8 +135,11 @@ class CircularDKT(TrainedModel):
         harmonics: int = 4,
         components: int = 2,
         bins: int = 180,
+        centred: bool = False,
         **kwargs: Any,
     ) -> None:
         gp = GaussianProcess(RBF() if kernel is None else kernel, None, mean, noise)
         backbone = MLP() if backbone is None else backbone
-        super().__init__(CircularGP(backbone, gp, harmonics=harmonics, components=components, bins=bins), **kwargs)
+        super().__init__(
+            CircularGP(backbone, gp, harmonics=harmonics, components=components, bins=bins, centred=centred), **kwargs
+        )
