@@ -16,8 +16,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         try:
             write_checkpoint(checkpoint, path)
-        except (OSError, RuntimeError) as error:
-            raise TrainingError(f"cannot write {path} ({error}); the one before it is intact") from error
+        except OSError as error:
+            raise TrainingError(f"cannot write {path} ({error.strerror}); the one before it is intact") from error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(path)
@@ -26,16 +26,19 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class Checkpoints(Checkpoint):
     """Writes `last.ckpt` at every validation, and `best.ckpt` when `val/loss` is the lowest so far.
 
-    Args:
-        patience: Stop after this many validations in a row without a new best.
+    Lightning's `ModelCheckpoint` forgets its best score when the folder has moved, and then overwrites the best.
+
+    Attributes:
+        best_scores: The validation scores of `best.ckpt`.
+        finished: Whether training has nothing left to do.
     """
 
-    def __init__(self, folder: Path, patience: int | None = None) -> None:
-        self.best, self.last, self.patience = folder / "best.ckpt", folder / "last.ckpt", patience
-        self.best_loss, self.since_best, self.finished = math.inf, 0, False
+    def __init__(self, folder: Path) -> None:
+        self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
+        self.best_scores, self.finished = {"val/loss": math.inf}, False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_loss": self.best_loss, "since_best": self.since_best, "finished": self.finished}
+        return {"best_scores": self.best_scores, "finished": self.finished}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)
@@ -43,10 +46,9 @@ class Checkpoints(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        loss = float(trainer.callback_metrics["val/loss"])
-        improved = math.isfinite(loss) and loss <= self.best_loss
-        self.best_loss, self.since_best = (loss, 0) if improved else (self.best_loss, self.since_best + 1)
-        trainer.should_stop |= self.patience is not None and self.since_best >= self.patience
+        scores = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("val/")}
+        improved = math.isfinite(scores["val/loss"]) and scores["val/loss"] <= self.best_scores["val/loss"]
+        self.best_scores = scores if improved else self.best_scores
         self.finished = trainer.should_stop or trainer.global_step >= trainer.max_steps
         # The best goes first: a run killed between the two then resumes from before it, and writes it again.
         if improved:

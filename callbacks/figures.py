@@ -1,3 +1,4 @@
+import logging
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,10 +8,13 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
+from fsreg.errors import Interrupted
 from fsreg.models.base import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
 
 
 class FigureCallback(Callback):
@@ -50,9 +54,14 @@ def publish_figures(
 
     from fsreg.evaluation.drawing import STYLE, save
 
-    with torch.no_grad(), matplotlib.rc_context(STYLE):
-        for name, figure in draw():
-            save(figure, path := folder / "figures" / f"{name}.png")
-            for logger in loggers:
-                if hasattr(logger, "log_image"):
-                    logger.log_image(f"figures/{name}", [str(path)], step=step)
+    try:
+        with torch.no_grad(), matplotlib.rc_context(STYLE):
+            for name, figure in draw():
+                save(figure, path := folder / "figures" / f"{name}.png")
+                for logger in loggers:
+                    if hasattr(logger, "log_image"):
+                        logger.log_image(f"figures/{name}", [str(path)], step=step)
+    except Interrupted:
+        raise
+    except Exception as error:  # the scores matter more
+        log.warning("A figure failed, and the run goes on without it: %s", error)

@@ -1,14 +1,18 @@
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ProgressBar
-from tqdm.auto import tqdm
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
 
 class Stopwatch(Callback):
-    """Times the training loop without validation, across restarts of the job, and logs its throughput."""
+    """Times the training loop without validation, across restarts of the job, and logs its throughput.
+
+    Lightning's `Timer` counts validation as training.
+    """
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -40,44 +44,31 @@ class Stopwatch(Callback):
             self.logged = (trainer.global_step, self.seconds)
 
 
-class StepBar(ProgressBar):
-    """One bar over the run's steps. Lightning's own takes half a millisecond a step, as long as a small step."""
+class StepBar(TQDMProgressBar):
+    """Lightning's bar, over the whole run in place of an epoch. A redraw takes as long as a small step."""
 
-    def __init__(self, description: str) -> None:
-        super().__init__()
-        self.description, self.enabled = description, True
+    def __init__(self, description: str, batches: int) -> None:
+        super().__init__(refresh_rate=max(1, min(batches // 100, 50) if sys.stderr.isatty() else batches // 10))
+        self.description, self.batches = description, batches
 
-    def disable(self) -> None:
-        self.enabled = False
+    @property
+    def total_train_batches(self) -> int:
+        return self.batches
 
-    def enable(self) -> None:
-        self.enabled = True
+    def init_train_tqdm(self) -> Tqdm:
+        done = self.trainer.global_step * self.trainer.accumulate_grad_batches
+        return Tqdm(desc=self.description, initial=done, total=self.batches, disable=self.is_disabled, smoothing=0)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.bar = tqdm(
-            desc=self.description,
-            initial=trainer.global_step,
-            total=trainer.max_steps,
-            unit="step",
-            mininterval=0.5 if sys.stderr.isatty() else 30,  # a job's log keeps every redraw
-            maxinterval=30,
-            disable=not self.enabled,
-        )
+    def init_validation_tqdm(self) -> Tqdm:
+        return Tqdm(disable=True)
 
-    def on_train_batch_end(self, trainer: Any, *args: object) -> None:
-        if trainer.global_step % trainer.log_every_n_steps == 1:
-            self._show_losses(trainer)
-        self.bar.update(trainer.global_step - self.bar.n)
+    def on_train_epoch_start(self, *args: Any) -> None:
+        """The bar goes on from where a stopped run was."""
 
-    def _show_losses(self, trainer: Trainer) -> None:
+    def get_metrics(self, trainer: Trainer, pl_module: Any) -> dict[str, Any]:
         metrics = trainer.callback_metrics
-        self.bar.set_postfix(
-            {k: f"{metrics[k]:.3f}" for k in ("train/loss", "val/loss") if k in metrics}, refresh=False
-        )
+        return {name: float(metrics[name]) for name in ("train/loss", "val/loss") if name in metrics}
 
-    def on_train_end(self, trainer: Trainer, *args: object) -> None:
-        if hasattr(self, "bar"):
-            self._show_losses(trainer)
-            self.bar.close()
-
-    on_exception = on_train_end  # type: ignore[assignment]
+    def on_exception(self, trainer: Trainer, *args: object) -> None:
+        with suppress(TypeError):  # which says that there is no bar yet
+            self.train_progress_bar.close()

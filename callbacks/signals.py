@@ -1,3 +1,4 @@
+import math
 import signal
 import threading
 from typing import Any
@@ -49,7 +50,7 @@ class StopOnSignal(Callback):
     def on_train_batch_end(self, trainer: Any, *args: object) -> None:
         batches, step = trainer.fit_loop.total_batch_idx + 1, trainer.global_step
         # A resumed run would skip a validation that is due, so the stop comes after it.
-        validation_due = batches % trainer.val_check_batch == 0 or step == trainer.max_steps
+        validation_due = batches % (trainer.val_check_batch or math.inf) == 0 or step == trainer.max_steps
         whole_step = batches % trainer.accumulate_grad_batches == 0
         if whole_step and not validation_due and (trainer.world_size == 1 or step % _STEPS_BETWEEN_POLLS == 0):
             self._stop_if_asked(trainer, save=True)

@@ -72,14 +72,20 @@ def instantiate(blueprint: Any) -> Any:
     path = blueprint["class_path"]
     if blueprint.get("unknown_args"):
         raise InputError(f"the checkpoint does not hold the arguments of its {path}: {_REMEDY}")
-    try:
-        module_class = resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"the checkpoint needs {path}, which cannot be imported: {_REMEDY}") from error
-    if not (isinstance(module_class, type) and issubclass(module_class, nn.Module)):
-        raise InputError(f"the checkpoint names {path}, which is not a torch.nn.Module")
+    module_class = find_class(path)
     kwargs = blueprint.get("init_args", {}) | blueprint.get("dict_kwargs", {})
     return module_class(*instantiate(blueprint.get("args", [])), **{k: instantiate(v) for k, v in kwargs.items()})
+
+
+def find_class(path: str, kinds: tuple[type, ...] = (nn.Module,)) -> type:
+    """The class that a checkpoint names, if it is of one of these kinds."""
+    try:
+        found = None if ".__main__" in path else resolve_name(path)  # importing a package's __main__ runs it
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"the checkpoint needs {path}, which cannot be imported: {_REMEDY}") from error
+    if not (isinstance(found, type) and issubclass(found, kinds)):
+        raise InputError(f"the checkpoint names {path}, which is not a torch.nn.Module")
+    return found
 
 
 _REMEDY = "pass a new instance when loading, as in fsreg.load(path, backbone=MyNet(...))"

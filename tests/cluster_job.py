@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import contextmanager
 
 import torch
 
@@ -10,6 +11,8 @@ from fsreg.callbacks.figures import FigureCallback
 from fsreg.cli import run
 from fsreg.datamodules import Sines
 from fsreg.errors import Interrupted
+from fsreg.files import replacing
+from fsreg.inference import checkpoint
 from fsreg.models.base import Model
 
 
@@ -24,21 +27,23 @@ class OneBadTask(Sines):
 
 
 def arrange_death(moment, step):
-    training_step, save = Model.training_step, torch.save
+    training_step, reached = Model.training_step, []
 
     def step_or_die(model, episodes, batch_idx):
+        reached.append(model.global_step)
         if moment != "save" and model.global_step == step:
             os.kill(os.getpid(), signal.SIGKILL if moment == "step" else signal.SIGINT)
         return training_step(model, episodes, batch_idx)
 
-    def save_or_die(checkpoint, file):
-        if moment == "save" and checkpoint["global_step"] == step and "last" in file.name:
-            file.write(b"half a checkpoint")
-            file.flush()
-            os.kill(os.getpid(), signal.SIGKILL)
-        save(checkpoint, file)
+    @contextmanager
+    def write_or_die(path):
+        with replacing(path) as file:
+            yield file
+            if moment == "save" and reached[-1] + 1 == step and path.name == "last.ckpt":
+                file.truncate(1000)
+                os.kill(os.getpid(), signal.SIGKILL)
 
-    Model.training_step, torch.save = step_or_die, save_or_die
+    Model.training_step, checkpoint.replacing = step_or_die, write_or_die
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ def isolated(tmp_path_factory):
         for name in ("FSREG_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "NETRC"):
             patch.setenv(name, str(home / name.lower()))
         patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("WANDB_API_KEY", raising=False)
         yield

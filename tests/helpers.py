@@ -1,4 +1,5 @@
 import csv
+import errno
 import os
 import subprocess
 import sys
@@ -60,3 +61,7 @@ def logged(run_dir, column):
     """A column of metrics.csv, by step."""
     rows = csv.DictReader(Path(run_dir, "metrics.csv").read_text().splitlines())
     return {int(row["step"]): float(row[column]) for row in rows if row[column]}
+
+
+def full_disk(*args):
+    raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,19 +1,24 @@
 """The commands, run in this process."""
 
 import json
+import logging
+import os
 import signal
 import subprocess
+import sys
+from collections.abc import Callable
+from unittest.mock import Mock
 
 import pytest
 import torch
 import yaml
 
 import fsreg
-from fsreg.cli import run
+from fsreg.cli import main, run
 from fsreg.datamodules import Sines
 from fsreg.errors import Interrupted
 from fsreg.runs.folder import RunFolder
-from tests.helpers import QUICK, TRAIN, logged
+from tests.helpers import QUICK, TRAIN, full_disk, logged
 
 SHORT = [*QUICK, "--trainer.max_steps=23", "--trainer.logger=false"]
 
@@ -85,11 +90,18 @@ def test_interpolations_follow_overrides(tmp_path, no_figures):
 
 
 def test_any_gpytorch_kernel_and_any_module_work_by_class_path(tmp_path, no_figures):
-    kernel = {"class_path": "gpytorch.kernels.PeriodicKernel"}
+    options = {
+        "period_length_constraint": {"class_path": "gpytorch.constraints.GreaterThan", "init_args": {"lower_bound": 3}},
+        "lengthscale_prior": {"class_path": "gpytorch.priors.NormalPrior", "init_args": {"loc": 1, "scale": 2}},
+    }
+    periodic = {"class_path": "gpytorch.kernels.PeriodicKernel", "init_args": options}
+    kernel = {"class_path": "gpytorch.kernels.ScaleKernel", "init_args": {"base_kernel": periodic}}
     backbone = {"class_path": "torch.nn.LazyLinear", "init_args": {"out_features": 3}}
     folder = fit(tmp_path, f"--model.kernel={json.dumps(kernel)}", f"--model.backbone={json.dumps(backbone)}")
     assert "PeriodicKernel" in repr(model := fsreg.load(folder.best))
     assert model.predict([0.0], [1.0], [2.0]).mean.isfinite().all()
+    run(["test", f"--ckpt_path={folder.best}", f"--run_dir={tmp_path / 'again'}", "--trainer.logger=false"])
+    assert folder.child("again").read_results()["test"] == folder.read_results()["test"]
 
 
 def test_patience_stops_a_run_that_no_longer_improves(tmp_path, no_figures, monkeypatch):
@@ -196,12 +208,23 @@ def test_fit_from_python_leaves_the_model_at_its_best_checkpoint(tmp_path, no_fi
         ("fit --config sines_nggp --model.warp.bins 0", "bins"),
         ("fit --config sines_nggp --trainer.limit_test_batches 0", "data.test_tasks"),
         ("fit --config sines_nggp --data.test_support -1", "negative"),
+        ("fit --config sines_nggp --data.tasks_per_step 1000000000", "data.tasks_per_step is 1,000,000,000"),
+        ("fit --config paper/sines_dkt --model.backbone.widths [8,1000000000]", "widths is"),
+        ("fit --config qmul_dkt --data.size 100000", "data.size is"),
+        ("fit --config sines_nggp --restarts 1000000000", "restarts"),
+        ("fit --config sines_nggp --trainer.devices 1000000", "trainer.devices"),
+        ("fit --config sines_nggp --trainer.gradient_clip_val -1", "gradient_clip_val"),
+        ("fit --config diamond_30.yaml", "extends more than 100 files"),
+        ("fit --config aliases.yaml", "more than 100,000 values"),
         ("train", "no command 'train'"),
     ],
 )
 def test_mistakes_get_a_short_error_that_names_them(arguments, message, finished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "typo.yaml").write_text("extends: sines_dkt\ndata:\n  init_args:\n    suport: 3\n")
+    for n in range(31):
+        (tmp_path / f"diamond_{n}.yaml").write_text(f"extends: {[f'diamond_{n - 1}.yaml'] * 2 if n else 'sines_dkt'}")
+    (tmp_path / "aliases.yaml").write_text("name: &a [*a, *a]")
     (tmp_path / "broken.yaml").write_text("model: [")
     (tmp_path / "truncated.ckpt").write_bytes(finished.best.read_bytes()[:5000])
     with pytest.raises(fsreg.FsregError, match=message) as caught:
@@ -215,12 +238,99 @@ def test_an_error_exits_non_zero_without_a_traceback():
     assert (process.returncode, process.stderr) == (1, "fsreg: nowhere is not a folder\n")
 
 
-def test_a_checkpoint_cannot_run_code(finished, tmp_path):
+class Calls(torch.nn.Module):
+    def __init__(self, action: Callable):
+        action("made")
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        {"class_path": "os.mkdir", "args": ["made"], "init_args": {"path": "made"}},
+        {"class_path": "pathlib.Path"},
+        {"class_path": "fsreg.__main__.main"},
+        {"class_path": "tests.test_cli.Calls", "init_args": {"action": "os.mkdir"}},
+        {"class_path": "fsreg.nn.backbones.Torchvision", "init_args": {"name": "${oc.env:HOME}"}},
+    ],
+)
+def test_a_checkpoint_can_call_nothing_but_modules(backbone, finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     checkpoint = torch.load(finished.best, weights_only=True)
-    checkpoint["fsreg"]["model"] = {"class_path": "os.mkdir", "args": [str(tmp_path / "made")]}
-    torch.save(checkpoint, tmp_path / "named.ckpt")
+    checkpoint["fsreg"]["model"]["init_args"]["backbone"] = backbone
+    torch.save(checkpoint, "named.ckpt")
+    with pytest.raises(fsreg.InputError) as refusal:
+        run(["test", "--ckpt_path=named.ckpt"])
+    assert os.environ["HOME"] not in str(refusal.value)
+    if "action" in str(backbone):
+        refusal.match("names a function")
+    else:
+        with pytest.raises(fsreg.InputError):
+            fsreg.load("named.ckpt")
+    assert list(tmp_path.iterdir()) == [tmp_path / "named.ckpt"]
+
+
+def test_a_checkpoint_holds_no_objects_and_makes_only_encoders(finished, tmp_path):
+    checkpoint = torch.load(finished.best, weights_only=True)
     torch.save(checkpoint | {"object": tmp_path}, tmp_path / "pickled.ckpt")
-    for name in ("named.ckpt", "pickled.ckpt"):
+    checkpoint["fsreg"]["schema"]["encoder"] = {"kind": "inputs.base.import_module", "name": "this"}
+    torch.save(checkpoint, tmp_path / "encoder.ckpt")
+    for name in ("pickled.ckpt", "encoder.ckpt"):
         with pytest.raises(fsreg.InputError):
             fsreg.load(tmp_path / name)
-    assert not (tmp_path / "made").exists()
+
+
+def test_fast_dev_run_scores_a_step_and_leaves_nothing_and_the_profiler_reports(tmp_path, monkeypatch, caplog, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("lightning"), "propagate", True)
+    monkeypatch.setattr("fsreg.evaluation.figures.figures", lambda *args: 1 / 0)
+    flags = ["--trainer.fast_dev_run=true", "--trainer.profiler=simple", "--trainer.enable_progress_bar=true"]
+    run(["fit", "--config=sines_dkt", *QUICK, *flags, "--run_dir=mine"])
+    printed = capsys.readouterr()
+    assert "heldout" in printed.out and "1/1" in printed.err and not any(tmp_path.iterdir())
+    assert "FIT Profiler Report" in caplog.text and "A figure failed" in caplog.text
+
+
+def test_a_class_in_the_current_folder_works_from_the_installed_program(tmp_path, monkeypatch, no_figures):
+    (tmp_path / "my_nets.py").write_text("import torch\nclass Net(torch.nn.Tanh): ...")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
+    main_with(monkeypatch, "fit", "--config=sines_dkt", *SHORT, "--model.backbone=my_nets.Net", "--run_dir=run")
+    assert "Net()" in repr(fsreg.load("run/checkpoints/best.ckpt"))
+
+
+def test_a_full_disk_is_named_with_its_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(SystemExit, match=r"^fsreg: .*/config\.yaml: No space left on device$"):
+        main_with(monkeypatch, "fit", "--config=sines_dkt", *SHORT, f"--run_dir={tmp_path}")
+
+
+def main_with(monkeypatch, *argv):
+    """`main`, without its lasting changes to the process."""
+    monkeypatch.setattr(sys, "argv", ["fsreg", *argv])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr("fsreg.cli.logging", Mock())
+    monkeypatch.setattr("fsreg.cli.gc", Mock())
+    main()
+
+
+def test_a_models_help_fits_in_a_few_screens(capsys):
+    with pytest.raises(SystemExit):
+        run(["fit", "--model.help", "fsreg.NGGP"])
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) < 160 and "--model.warp_lr" in text and "SplineWarp" in text
+
+
+def test_pose_is_not_validated_on_objects_that_another_seed_trained_on(tmp_path, fake_data, no_figures):
+    small = ["--trainer.max_steps=1", "--data.tasks_per_step=1", "--data.validation_objects=1", "--data.crop_to=16"]
+    folder = fit(tmp_path / "run", f"--data.path={fake_data}/pose", *small, config="pose_dkt")
+    arguments = ["validate", f"--ckpt_path={folder.best}", "--trainer.logger=false"]
+    run([*arguments, f"--run_dir={tmp_path / 'same'}", "--data.validation_tasks=2"])
+    for other in ("--data.seed=1", "--data.validation_objects=2"):
+        with pytest.raises(fsreg.InputError, match="may have been trained on"):
+            run([*arguments, f"--run_dir={tmp_path / 'other'}", other])
+
+
+def test_generated_tasks_can_be_scored_with_any_seed(finished, tmp_path, no_figures):
+    run(["test", f"--ckpt_path={finished.best}", f"--run_dir={tmp_path}", "--trainer.logger=false", "--data.seed=1"])
+    assert RunFolder(tmp_path).read_results()["test"] != finished.read_results()["test"]

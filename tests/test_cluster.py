@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,25 @@ JOB = [sys.executable, "-m", "tests.cluster_job"]
 
 def command(folder, *arguments):
     return ["fit", *arguments, *BARE, f"--run_dir={folder}"]
+
+
+def slurm(tasks, rank=0):
+    """The variables of one of the tasks that srun starts on a node."""
+    job = {"JOB_ID": 4242, "JOB_NAME": "fsreg", "NODELIST": "127.0.0.1", "JOB_NUM_NODES": 1, "STEP_ID": 0, "NODEID": 0}
+    task = {"NTASKS": tasks, "NTASKS_PER_NODE": tasks, "PROCID": rank, "LOCALID": rank}
+    return {f"SLURM_{name}": str(value) for name, value in (job | task).items()}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def children(process):
+    """The processes that `process` has started, by their command lines."""
+    ids = [one for path in Path(f"/proc/{process.pid}/task").glob("*/children") for one in path.read_text().split()]
+    return {Path(f"/proc/{one}/cmdline").read_text(): int(one) for one in ids}
 
 
 def write_tables(root):
@@ -86,9 +106,6 @@ def means(folder):
 def two_nodes(tmp_path_factory):
     """Every case, trained and then used for predictions by two torchrun nodes on localhost."""
     root = tmp_path_factory.mktemp("nodes")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     commands = [
         " ".join([*command(root / name, *case), *SHARED, "--trainer.num_nodes=2"]) for name, case in RANK_CASES.items()
     ]
@@ -100,11 +117,13 @@ def two_nodes(tmp_path_factory):
         "torch.distributed.run",
         "--nnodes=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
+    # as under `srun torchrun`, whose tasks are the nodes. SLURM's ranks are the wrong way round
+    first_node, second_node = ({"cwd": ROOT, "env": os.environ | slurm(2, rank)} for rank in (1, 0))
     with (
-        started(*torchrun, "--node-rank=0", *JOB[1:], *commands, cwd=ROOT) as first,
-        started(*torchrun, "--node-rank=1", *JOB[1:], *commands, cwd=ROOT) as second,
+        started(*torchrun, "--node-rank=0", *JOB[1:], *commands, **first_node) as first,
+        started(*torchrun, "--node-rank=1", *JOB[1:], *commands, **second_node) as second,
     ):
         assert (exit_code(first), exit_code(second)) == (0, 0)
     return root
@@ -171,21 +190,45 @@ def test_ctrl_c_saves_and_the_run_resumes_bit_identical(tmp_path, no_figures):
     assert logged(tmp_path / "stopped", "val/loss") == logged(tmp_path / "whole", "val/loss")
 
 
-def test_sigterm_stops_all_ranks_with_a_checkpoint_and_a_second_job_is_kept_out(tmp_path):
-    arguments = [
-        *command(tmp_path, "--config=sines_dkt"),
-        "--trainer.max_steps=1000000",
-        "--trainer.val_check_interval=50",
-    ]
-    with started(*TRAIN, *arguments, "--trainer.devices=2") as process:
+@pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+@pytest.mark.parametrize("end", ["sigterm", "killed_rank"])
+def test_a_job_of_one_slurm_task_uses_two_devices_keeps_others_out_and_ends_with_a_short_message(end, tmp_path):
+    endless = ["--trainer.max_steps=1000000", "--trainer.val_check_interval=50", "--trainer.logger=true"]
+    arguments = [*command(tmp_path, "--config=sines_dkt"), *endless]
+    with started(*TRAIN, *arguments, "--trainer.devices=2", env=os.environ | slurm(1)) as process:
         wait_for(RunFolder(tmp_path).last, process)
         with pytest.raises(fsreg.InputError, match="another job is running"):
             run(arguments)
-        process.terminate()
+        others = children(process)
+        if end == "sigterm":  # SLURM sends it to every process, W&B's too
+            assert any("wandb-core" in line for line in others)
+            for one in (*others.values(), process.pid):
+                os.kill(one, signal.SIGTERM)
+        else:
+            os.kill(next(one for line, one in others.items() if "train.py" in line), signal.SIGKILL)
         errors = process.communicate(timeout=60)[1]
-    assert process.returncode != 0
-    assert f"saved at step {fsreg.load(RunFolder(tmp_path).last).trained_steps}:" in errors
-    assert not RunFolder(tmp_path).results.exists()
+    assert process.returncode != 0 and not RunFolder(tmp_path).results.exists()
+    assert "Traceback" not in errors, errors
+    assert "Devices: 2 × CPU, 2 ranks, precision 32-true" in errors
+    if end == "sigterm":
+        assert f"saved at step {fsreg.load(RunFolder(tmp_path).last).trained_steps}:" in errors
+    else:  # Lightning looks every five seconds, and may notice first
+        assert "another rank has ended" in errors or "terminated with code -9" in errors
+
+
+@pytest.mark.parametrize(
+    ("environment", "devices", "message"),
+    [
+        (slurm(4), 1, "SLURM has started 4 processes"),
+        (slurm(2), 4, "SLURM has started 2 processes"),
+        (slurm(1) | {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "4"}, 1, "torchrun has started 4 processes"),
+    ],
+)
+def test_a_job_is_refused_if_its_processes_are_not_its_devices(environment, devices, message, tmp_path, monkeypatch):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(fsreg.InputError, match=message):
+        run([*command(tmp_path, "--config=sines_dkt"), f"--trainer.devices={devices}"])
 
 
 def test_two_identical_commands_started_together_both_succeed(tmp_path):
@@ -197,25 +240,28 @@ def test_two_identical_commands_started_together_both_succeed(tmp_path):
 
 
 @pytest.mark.parametrize(("status", "requeued"), [(0, False), (143, True), (1, False)])
-def test_the_sbatch_example_requeues_a_stopped_job_only(status, requeued, tmp_path):
-    for name, body in (("srun", f"exit {status}"), ("scontrol", f'echo "$@" > {tmp_path}/called')):
+def test_the_sbatch_example_uses_the_projects_python_and_requeues_a_stopped_job_only(status, requeued, tmp_path):
+    stubs = {
+        "srun": '"$@"',
+        "run": f'echo "$1" >> ran; [ "$1" = true ] || exit {status}',
+        "scontrol": 'echo "$@" > called',
+    }
+    for name, body in stubs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
-    assert subprocess.run(["bash", ROOT / "examples" / "train.sbatch"], env=environment).returncode == status
+    job = subprocess.run(["bash", ROOT / "examples" / "train.sbatch"], env=environment, cwd=tmp_path)
+    assert job.returncode == status and (tmp_path / "ran").read_text().split() == ["true", "python"]
     assert [path.read_text() for path in tmp_path.glob("called")] == ["requeue 42\n"] * requeued
 
 
-def test_the_slurm_overlay_reads_the_allocation(tmp_path):
-    slurm = {"SLURM_NTASKS": "1", "SLURM_NTASKS_PER_NODE": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_NAME": "fsreg"}
-    slurm |= {
-        "SLURM_PROCID": "0",
-        "SLURM_LOCALID": "0",
-        "SLURM_NODEID": "0",
-        "SLURM_JOB_ID": "4242",
-        "SLURM_NODELIST": "127.0.0.1",
-    }
+def test_two_tasks_of_srun_are_the_ranks_of_the_slurm_overlay(tmp_path):
     arguments = command(tmp_path, "--config=sines_nggp", "--config=hardware/slurm", "--trainer.max_steps=3")
-    run_process(*TRAIN, *arguments, env=os.environ | slurm)
+    environment = os.environ | {"MASTER_PORT": str(free_port())}
+    with (
+        started(*JOB, " ".join(arguments), cwd=ROOT, env=environment | slurm(2, 0)) as first,
+        started(*JOB, " ".join(arguments), cwd=ROOT, env=environment | slurm(2, 1)) as second,
+    ):
+        assert (exit_code(first), exit_code(second)) == (0, 0)
     trainer = RunFolder(tmp_path).read_config()["trainer"]
-    assert (trainer["devices"], trainer["num_nodes"], trainer["precision"]) == (1, 1, "bf16-mixed")
+    assert (trainer["devices"], trainer["num_nodes"], trainer["precision"]) == (2, 1, "bf16-mixed")

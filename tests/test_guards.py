@@ -11,7 +11,6 @@ from fsreg.datamodules import Power, Sines
 from fsreg.models.optimizer import GuardedAdam, sort_parameters
 from fsreg.nn.kernels import NNLinear
 from fsreg.nn.warps import ODEWarp
-from fsreg.runs.folder import RunFolder
 from tests.helpers import train, unit_schema
 
 
@@ -89,22 +88,6 @@ def test_each_kind_of_parameter_has_its_own_rate():
     history = History()
     train(fsreg.NGGP(lr=0.0, gp_lr=0.1), Poisoned(()), 3, callbacks=[history])
     assert (history.weights[0] != history.weights[-1]).sum() == 4
-
-
-def test_a_failed_write_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
-    save = torch.save
-
-    def fill_the_disk(checkpoint, file):
-        if checkpoint["global_step"] < 6:
-            return save(checkpoint, file)
-        file.write(b"half a checkpoint")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(fsreg.TrainingError, match="No space left"):
-        fsreg.fit(fsreg.DKT(), Poisoned(()), max_steps=20, run_dir=tmp_path, logger=False, enable_progress_bar=False)
-    assert fsreg.load(RunFolder(tmp_path).last).trained_steps == 4
-    assert sorted(path.name for path in RunFolder(tmp_path).checkpoints.iterdir()) == ["best.ckpt", "last.ckpt"]
 
 
 class Waits(TorchDispatchMode, Callback):

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+from pathlib import Path
 
 from fsreg.errors import FsregError
 from fsreg.lazy import import_quickly
@@ -46,11 +47,16 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())
     logger.propagate = False
+    sys.path.append(str(Path.cwd()))  # for users' classes. It comes last, so that no file there hides a library
     try:
         run(sys.argv[1:])
     except FsregError as error:
         print(f"fsreg: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:  # such as a full disk or a missing permission
+        if error.filename is None:
+            raise
+        sys.exit(f"fsreg: {error.filename}: {error.strerror}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     gc.freeze()  # Python would otherwise walk all of torch's objects several times before it exits

@@ -3,12 +3,15 @@
 import re
 from typing import Any
 
+import torch
+
 from fsreg.lazy import public_path
 
 
 def from_format_1(checkpoint: dict[str, Any]) -> None:
     stored, weights = checkpoint["fsreg"], checkpoint["state_dict"]
     stored["model"]["class_path"] = public_path(stored["model"]["class_path"])
+    _callbacks_of_format_1(checkpoint.get("callbacks", {}), stored["config"].get("patience"))
     inflation = weights.pop("regressor.inflation", None)
     stored["calibration"] = {} if inflation is None else {"inflation": inflation.view(1, 1)}
     if "regressor.gp.raw_noise" in weights:
@@ -19,6 +22,15 @@ def from_format_1(checkpoint: dict[str, Any]) -> None:
     schema = stored["schema"]
     schema["single_task"] = schema.pop("ordinary")
     schema["encoder"] = _encoder_of_format_1(schema["encoder"])
+
+
+def _callbacks_of_format_1(states: dict[str, Any], patience: int | None) -> None:
+    if state := states.get("Checkpoints"):
+        loss, waited = state.pop("best_loss"), state.pop("since_best")
+        state["best_scores"] = {"val/loss": loss}
+        if patience is not None:
+            stopping = {"wait_count": waited, "best_score": torch.tensor(loss), "patience": patience}
+            states["EarlyStopping{'monitor': 'val/loss', 'mode': 'min'}"] = stopping | {"stopped_epoch": 0}
 
 
 def _encoder_of_format_1(encoder: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,15 @@
 import math
-from typing import Any
+from os import PathLike
+from typing import Any, Self
 
 import torch
+from lightning import Callback, Trainer
 from torch import Tensor
 
 from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
+from fsreg.inference.checkpoint import read_checkpoint, upgrade
+from fsreg.inference.loading import rebuild
 from fsreg.inputs.base import are_equal
 from fsreg.limits import MAX_POINTS
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
@@ -15,6 +19,7 @@ from fsreg.nn.backbones import MetaRegularized, Torchvision
 from fsreg.nn.precision import network_dtype
 from fsreg.nn.regressor import Regressor
 
+_VALIDATIONS = 10
 _SOLVER_CHECK_INTERVAL = 25
 _MAX_FAILURES_IN_A_ROW = 20
 
@@ -52,6 +57,18 @@ class Model(ScoredModel):
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
 
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | PathLike[str], map_location: torch.device | str | None = None, **arguments: Any
+    ) -> Self:
+        """What `fsreg.load` gives, as a LightningModule."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        arguments = {name: value for name, value in arguments.items() if name not in ("strict", "weights_only")}
+        model = rebuild(checkpoint, checkpoint["fsreg"]["model"]["class_path"], arguments)
+        if not isinstance(model, cls):
+            raise InputError(f"{checkpoint_path} holds a {type(model).__name__}, not a {cls.__name__}: use fsreg.load")
+        return model.to(map_location or "cpu")
+
     def idle_training_options(self) -> dict[str, str]:
         kinds, users = sort_parameters(self.regressor), {"lr": "network", "weight_decay": "network"}
         users |= {"gp_lr": "gp", "warp_lr": "warp"}
@@ -60,17 +77,27 @@ class Model(ScoredModel):
             idle.pop("lr", None)
         return idle
 
+    def configure_callbacks(self) -> list[Callback]:
+        """Episodes never end an epoch, so validation goes by steps. Callbacks read that before `setup` is called."""
+        trainer = self.trainer
+        interval = getattr(trainer, "val_check_interval", None)
+        if isinstance(interval, float) and interval == 1 and trainer.max_steps > 0:  # Lightning's default
+            trainer.val_check_interval = -(-trainer.max_steps // _VALIDATIONS) * trainer.accumulate_grad_batches
+            trainer.check_val_every_n_epoch = None
+        return []
+
     def setup(self, stage: str) -> None:
-        network_dtype(str(self.trainer.precision))
+        check_hardware(self.trainer)
         data = self.data
         data.hold_out_for(self.regressor.members)
         if stage == "fit":
             self._check_training()
         if not self.is_built:
             self.build(data.schema)
+            self.config.setdefault("fingerprint", data.splits.fingerprint)
             for module in self.modules():
                 if isinstance(module, Torchvision):
-                    module.load_pretrained()
+                    module.load_weights()
             self.regressor.initialize(self.standardizer.points(data.sample()))
             if (known := data.splits.known) is not None and known.size > MAX_POINTS:
                 self.condition(known)  # an exact GP refuses now, and not at the first validation
@@ -109,17 +136,26 @@ class Model(ScoredModel):
         self.trained_steps, self.posterior, self.calibration = self.global_step, None, {}
         self._finishes: dict[int, dict[str, Any]] = {}
         self._regularized = [module for module in self.modules() if isinstance(module, MetaRegularized)]
+        with_priors: list[Any] = [module for module in self.modules() if hasattr(module, "named_priors")]  # GPyTorch's
+        self._priors = list(dict.fromkeys(entry[1:4] for module in with_priors for entry in module.named_priors()))
+        self._losses: list[Tensor] = []
 
     def training_step(self, episodes: Episodes, batch_idx: int) -> Tensor:
         seed_device(self.device, episodes.seed)
         episodes = self.standardizer(episodes)
-        if self.global_step % _SOLVER_CHECK_INTERVAL == 0:
+        if self.global_step % _SOLVER_CHECK_INTERVAL == 0 and not self._losses:
             self.regressor.control_solver(episodes, self.trainer.strategy.reduce)
         loss = self.regressor.loss(episodes).mean()
         for module in self._regularized:
             loss = loss + module.penalty()
-        self._loss = loss.detach()
+        for owner, prior, read in self._priors:  # the loss is per point, and a prior counts once for all of them
+            loss = loss - prior.log_prob(read(owner)).sum() / self.schema.training_points
+        self._losses.append(loss.detach())
         return loss
+
+    def _step_loss(self) -> Tensor:
+        """The mean over all ranks and accumulated batches."""
+        return self.trainer.strategy.reduce(torch.stack(self._losses).mean())
 
     def rate_factor(self, progress: float) -> float:
         return rate_factor(self.schedule, progress)
@@ -136,27 +172,31 @@ class Model(ScoredModel):
         self._gradient_norm, failed = optimizer.inspect(gradient_clip_val)
         if (scaler := getattr(self.trainer.precision_plugin, "scaler", None)) is not None:
             # The fp16 scaler finds its scale by overflowing, which is no failure until the scale has collapsed.
-            bad_loss = self.trainer.strategy.reduce(self._loss.clone()).isfinite().logical_not()
+            bad_loss = self._step_loss().isfinite().logical_not()
             failed = failed & (bad_loss | (scaler.get_scale() < 1))
         self.skipped_steps += failed
         self.failures_in_a_row.add_(1).mul_(failed)
 
     def on_train_batch_end(self, outputs: Any, batch: Episodes, batch_idx: int) -> None:
-        step = self.global_step
-        trainer: Any = self.trainer
+        step, trainer = self.global_step, self.trainer
+        if len(self._losses) < trainer.accumulate_grad_batches:
+            return
         if step == trainer.max_steps:
             trainer.should_stop = True  # which makes Lightning validate at the last step too
-        if step % trainer.log_every_n_steps and step != trainer.max_steps:
-            return
+        if step % trainer.log_every_n_steps == 0 or step == trainer.max_steps:  # type: ignore[attr-defined]
+            self._report_step()
+        self._losses.clear()
+
+    def _report_step(self) -> None:
         if self.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
             raise TrainingError(
                 f"the last {self.failures_in_a_row:.0f} steps had a loss or gradient that is not finite, and were "
                 "skipped. Lower --model.lr and --model.gp_lr, set --trainer.gradient_clip_val, or use 32-bit precision"
             )
         values = {
-            "loss": trainer.strategy.reduce(self._loss.clone()),
+            "loss": self._step_loss(),
             "gradient_norm": self._gradient_norm,
-            "lr": trainer.optimizers[0].param_groups[0]["lr"],
+            "lr": self.trainer.optimizers[0].param_groups[0]["lr"],
             "skipped_steps": self.skipped_steps,
         }
         self.report({f"train/{name}": float(value) for name, value in (values | self.regressor.diagnostics()).items()})
@@ -181,5 +221,12 @@ class Model(ScoredModel):
         checkpoint["fsreg"] = self.record() | so_far | {"skipped_steps": int(self.skipped_steps)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.take_record(checkpoint["fsreg"])
+        self.take_record(upgrade(checkpoint, "the checkpoint")["fsreg"])
         self.skipped_steps.fill_(checkpoint["fsreg"].get("skipped_steps", 0))
+
+
+def check_hardware(trainer: Trainer) -> None:
+    """Refuse a device or a precision in which the maths cannot run."""
+    network_dtype(str(trainer.precision))
+    if trainer.strategy.root_device.type == "mps":
+        raise InputError("Apple's GPUs have no float64, which a GP needs: set the trainer's accelerator to cpu")

@@ -25,6 +25,8 @@ class MLP(Recorded, nn.Sequential):
     def __init__(
         self, *, widths: Sequence[int] = (40, 40), features: int | None = None, activation: Activation = "relu"
     ) -> None:
+        if min(*widths, features or 1, 1) < 1:
+            raise InputError("an MLP's widths and features must be at least 1")
         hidden = [layer for width in widths for layer in (nn.LazyLinear(width), _ACTIVATIONS[activation]())]
         super().__init__(nn.Flatten(), *hidden, *([nn.LazyLinear(features)] if features else []))
 
@@ -107,17 +109,20 @@ class Torchvision(Recorded, nn.Module):
             if isinstance(module, nn.BatchNorm2d) and weights is None:
                 self.network.set_submodule(key, nn.GroupNorm(1, module.num_features))
 
-    def load_pretrained(self) -> None:
-        """Fetch the weights. Only a new run does this: a checkpoint holds its own."""
+    def load_weights(self) -> None:
+        """Take the pretrained weights, or else draw random ones. Only a new run does this: a checkpoint has its own."""
         import torchvision
 
-        if self.weights is None:
-            return
-        try:
-            state = torchvision.models.get_model_weights(self.name)[self.weights].get_state_dict(weights_only=True)
-        except (KeyError, OSError) as error:
+        try:  # torchvision's builders know the old names and versions in their weight files
+            source = torchvision.models.get_model(self.name, weights=self.weights).state_dict()
+        except (KeyError, OSError, RuntimeError) as error:
             raise InputError(f"cannot get the weights {self.weights!r} of {self.name}: {error}") from error
-        self.network.load_state_dict({k: v for k, v in state.items() if not k.startswith(self.head)}, strict=False)
+        state = self.network.state_dict()
+        # Pretrained GoogLeNet comes without its auxiliary heads, whose outputs are not used.
+        for name in [name for name in state if name in source and not name.startswith(f"{self.head}.")]:
+            if source[name].shape != state[name].shape:
+                raise InputError(f"the weights {self.weights!r} are for another size of {self.name}: choose others")
+            state[name].copy_(source[name])
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.network(images.expand(-1, 3, -1, -1))

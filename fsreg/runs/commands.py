@@ -1,12 +1,13 @@
 """Runs that are described by configs and flags."""
 
-import math
 from typing import Any
 
+from fsreg.datamodules.base import EpisodicData
 from fsreg.errors import InputError
 from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.runs.fitting import train_and_test
 from fsreg.runs.folder import RunFolder
+from fsreg.runs.held_out import may_have_trained_on
 from fsreg.runs.job import Job
 from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import score
@@ -27,9 +28,9 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     job = Job(vars(settings.made.trainer), config | {"name": f"{config['name']}-{stage}"}, settings.made.wandb)
     model.restore(checkpoint)
     data.trained_encoder = model.schema.encoder
-    trained_on, given = ((s.training_points, s.y_mean, s.y_std) for s in (model.schema, data.schema))
-    if data.has_random_split and not all(map(math.isclose, trained_on, given)):
-        data.test_as_new_tasks(model.schema)
+    if may_have_trained_on(model, data):
+        # Only a test can take a table of new tasks. The base class refuses.
+        (type(data) if stage == "test" else EpisodicData).test_as_new_tasks(data, model.schema)
 
     def work(folder: RunFolder) -> dict[str, Any]:
         if folder.config.exists() or folder.results.exists():

@@ -2,13 +2,17 @@
 
 import difflib
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from fsreg.errors import InputError
+from fsreg.runs.literal import hide_in_config, hide_in_flags
 
 SHIPPED = (Path(__file__).parents[1] / "configs").resolve()
+_MOST_FILES, _MOST_VALUES = 100, 100_000
 
 
 def shipped_names() -> list[str]:
@@ -31,32 +35,50 @@ def find_config(reference: str, beside: Path = Path()) -> Path:
     raise InputError(f"{reference} is neither a file nor a shipped config: {advice}")
 
 
-def with_parents(path: Path, children: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The files that `path` names under `extends`, recursively, and then itself."""
-    if path.resolve() in children:
-        raise InputError(f"{path} extends itself")
+def with_parents(path: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The files that `path` names under `extends`, recursively, and then itself, each with its content."""
+    visits = count(1)
+
+    def visit(file: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+        if file.resolve() in children:
+            raise InputError(f"{file} extends itself")
+        if next(visits) > _MOST_FILES:
+            raise InputError(f"{path} extends more than {_MOST_FILES} files, counting each as often as it is named")
+        content = _read(file)
+        parents = content.get("extends") or []
+        for parent in parents if isinstance(parents, list) else [parents]:
+            yield from visit(find_config(str(parent), file.parent), (*children, file.resolve()))
+        yield file, content
+
+    return list(visit(path, ()))
+
+
+def _read(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no settings")
-    parents = content.get("extends") or []
-    for parent in parents if isinstance(parents, list) else [parents]:
-        yield from with_parents(find_config(str(parent), path.parent), (*children, path.resolve()))
-    yield path
+    values = [content]
+    for value in values:  # aliases let a few lines stand for billions of values
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > _MOST_VALUES:
+            raise InputError(f"{path} holds more than {_MOST_VALUES:,} values")
+    return content
 
 
 def expand_configs(argv: list[str]) -> tuple[list[str], list[str]]:
-    """`argv` with every config spelled out and placed before the flags, and the names of those given."""
-    files: list[Path] = []
-    names, flags, arguments = [], [], iter(argv)
+    """`argv` for the parser, with every config spelled out and placed first, and the names of those given."""
+    configs, names, flags, arguments = [], [], [], iter(hide_in_flags(argv))
     for argument in arguments:
         option, equals, value = argument.partition("=")
         if option in ("-c", "--config"):
             path = find_config(value if equals else next(arguments, ""))
-            files += with_parents(path)
+            for file, content in with_parents(path):
+                hidden = hide_in_config(content)
+                configs.append(f"--config={file if hidden == content else yaml.safe_dump(hidden, sort_keys=False)}")
             names.append(config_name(path))
         else:
             flags.append(argument)
-    return [f"--config={file}" for file in files] + flags, names
+    return configs + flags, names

@@ -10,6 +10,13 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from fsreg.errors import InputError
 
+_LEVELS = {
+    "lightning.pytorch": logging.WARNING,
+    "lightning.fabric": logging.WARNING,
+    "lightning.pytorch.profilers": logging.INFO,  # their reports
+    "lightning.fabric.strategies.launchers": logging.INFO,  # which rank has died
+}
+
 
 @contextmanager
 def naming_trainer_errors() -> Iterator[None]:
@@ -22,12 +29,12 @@ def naming_trainer_errors() -> Iterator[None]:
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hide Lightning's banners, and its advice on data loaders and epochs, which does not apply to episodes."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    loggers = [logging.getLogger(name) for name in _LEVELS]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings(action="ignore", category=PossibleUserWarning):
-        warnings.filterwarnings("ignore", ".*(LeafSpec|Be aware that when using `ckpt_path`)")
+        warnings.filterwarnings("ignore", ".*(LeafSpec|all_gather is deprecated|Be aware that when using `ckpt_path`)")
         for logger in loggers:
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(_LEVELS[logger.name])
         try:
             yield
         finally:

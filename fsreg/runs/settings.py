@@ -1,8 +1,11 @@
 """Configs and flags to a model, a data module and a run's options, through LightningCLI."""
 
+import copy
+import io
 import json
 import re
 from argparse import ArgumentError
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +20,20 @@ from fsreg.datamodules.base import EpisodicData
 from fsreg.errors import InputError
 from fsreg.models.base import Model
 from fsreg.runs.configs import expand_configs
+from fsreg.runs.dashboard import WandbOptions
 from fsreg.runs.job import TRAINER_DEFAULTS
-from fsreg.runs.loggers import WandbOptions
+from fsreg.runs.literal import hide_in_stored, reveal
 from fsreg.runs.quiet import quiet_lightning
+from fsreg.runs.specs import check_only_modules, check_sizes, drop_foreign_defaults
 
 set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
 register_type(torch.Size, serializer=list, deserializer=torch.Size)
+
+
+class _Parser(LightningArgumentParser):
+    def format_help(self, *args: Any) -> str:
+        """Without the long lists of subclasses: torch alone has hundreds of modules."""
+        return re.sub(r",\s+known\s+subclasses:[^)]{1500,}", "", super().format_help(*args))
 
 
 class Settings(LightningCLI):
@@ -35,7 +46,7 @@ class Settings(LightningCLI):
     def __init__(self, command: str, argv: list[str], stored: dict[str, Any] | None = None) -> None:
         argv, names = expand_configs(argv)
         self.command, self.name = command, "+".join(names) or "run"
-        self.argv = [f"--config={json.dumps(stored)}", *argv] if stored else argv
+        self.argv = [f"--config={json.dumps(hide_in_stored(stored))}", *argv] if stored else argv
         super().__init__(
             Model,
             EpisodicData,
@@ -49,6 +60,7 @@ class Settings(LightningCLI):
                 "exit_on_error": False,
                 "allow_abbrev": False,
             },
+            parser_class=_Parser,
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -67,20 +79,30 @@ class Settings(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         try:
-            self.config = parser.parse_args(self.argv)
+            with redirect_stdout(printed := io.StringIO()):
+                self.config = parser.parse_args(self.argv)
         except (ArgumentError, OmegaConfBaseException) as error:
-            raise InputError(_shorten(str(error))) from error
+            raise InputError(_shorten(reveal(str(error)))) from error
+        finally:
+            print(reveal(printed.getvalue(), json.dumps), end="")  # --print_config
         if not 0 <= self.config.seed_everything < 2**32:
             raise InputError("--seed_everything must be from 0 to 4294967295")
+        check_sizes(self.config)
+        drop_foreign_defaults(self.config.model)
+        if self.command != "fit":
+            check_only_modules(self.config)
 
     def instantiate_classes(self) -> None:
+        self.dumped = reveal(yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_none=False)))
+        for key, value in self.config.items():
+            self.config[key] = reveal(value)
         try:
             self.made = self.parser.instantiate(self.config)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(_shorten(str(error))) from error
         self.model, self.datamodule = self.made.model, self.made.data
         if self.command == "fit":
-            self.model.blueprint = self.record()["model"]
+            self.model.blueprint = self.dumped["model"]
 
     def run_options(self) -> dict[str, Any]:
         """The keywords of `fsreg.fit`."""
@@ -89,10 +111,8 @@ class Settings(LightningCLI):
 
     def record(self) -> dict[str, Any]:
         """The settings as plain data that works from any folder."""
-        config = yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_none=False))
-        config = {
-            key: value for key, value in config.items() if key not in ("extends", "run_dir", "ckpt_path", "config")
-        }
+        omitted = ("extends", "run_dir", "ckpt_path", "config")
+        config = {key: copy.deepcopy(value) for key, value in self.dumped.items() if key not in omitted}
         config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
         if isinstance(path := config["data"].get("init_args", {}).get("path"), str):
             config["data"]["init_args"]["path"] = str(Path(path).expanduser().resolve())

@@ -1,7 +1,7 @@
 """The continuous normalising flow of the NGGP paper (Sendera et al., 2021)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 import torch
@@ -83,13 +83,14 @@ class ODEWarp(Warp):
     """Stacked ODE blocks carry y to z.
 
     Training takes fixed Runge-Kutta steps, whose number follows their error in the loss (see `control_error`).
-    Predictions and scores come from torchdiffeq's adaptive dopri5.
+    Predictions and scores come from torchdiffeq's adaptive dopri5. That waits for the device a dozen times a step,
+    so on a GPU they come from fixed steps too, doubled in number until they meet the tolerance.
 
     Args:
         blocks: ODEs in a row.
         width: Units in each of the field's two hidden layers.
         conditional: Whether the field depends on the features.
-        tolerance: dopri5's relative and absolute tolerance, for each point.
+        tolerance: The relative and absolute tolerance of predictions, for each point.
         loss_tolerance: The error, in nats a point, that the training solver may put into the loss.
         max_steps: The most Runge-Kutta steps a block that training may take.
         compile: Whether `torch.compile` fuses the training step, which takes about a minute at the start.
@@ -151,14 +152,19 @@ class ODEWarp(Warp):
         return [(field, field.from_context(context)) for field in cast(list[Field], self.stack)]
 
     def _to_latent_in_training(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        length = DURATION / self.steps
-        weights = length * self.stage_weights
         z, changes = y.T, []
         for field, conditioning in self._conditioned(context):
-            for step in range(self.steps):
-                z, change = self._step(field, z, conditioning, length * (step + self.stage_times), weights)
+            for times, weights in self._stages(0, DURATION, self.steps):
+                z, change = self._step(field, z, conditioning, times, weights)
                 changes.append(change)
         return z, torch.stack(changes).sum(0)
+
+    def _stages(self, start: float, end: float, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The times and weights of each Runge-Kutta step."""
+        length = (end - start) / steps
+        weights = length * self.stage_weights
+        for step in range(steps):
+            yield length * (start / length + step + self.stage_times), weights
 
     def _to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         state = torch.stack([y, torch.zeros_like(y)])
@@ -174,6 +180,29 @@ class ODEWarp(Warp):
 
     def _solve(self, field: Field, conditioning: Tensor, state: Tensor, start: float, end: float) -> Tensor:
         """Carry `state`, which stacks z and optionally log ∂z/∂y, from `start` to `end`."""
+        if state.numel() == 0:
+            return state
+        return (self._solve_adaptively if state.is_cpu else self._solve_by_doubling)(
+            field, conditioning, state, start, end
+        )
+
+    def _solve_by_doubling(self, field: Field, conditioning: Tensor, state: Tensor, start: float, end: float) -> Tensor:
+        def solve(steps: int) -> Tensor:
+            z, log_slope = state[0, ..., None], state[1:]
+            for times, weights in self._stages(start, end, steps):
+                z, change = field(z, conditioning, times[..., None], weights[..., None])
+                log_slope = log_slope + change[..., 0]
+            return torch.cat([z[None, ..., 0], log_slope])
+
+        steps, fine = self.steps, solve(self.steps)
+        while (steps := 2 * steps) <= _MAX_ACCURATE_STEPS:
+            coarse, fine = fine, solve(steps)
+            # Doubling the steps leaves a sixteenth of the error, which is a fifteenth of the change.
+            if ((fine - coarse).abs() <= 15 * self.tolerance * (1 + fine.abs())).all():
+                return fine
+        raise _unsolved(f"{_MAX_ACCURATE_STEPS} steps are too few")
+
+    def _solve_adaptively(self, field: Field, conditioning: Tensor, state: Tensor, start: float, end: float) -> Tensor:
         from torchdiffeq import odeint  # it imports SciPy, which would slow the loading of every model
 
         def rate(t: Tensor, state: Tensor) -> Tensor:
@@ -182,8 +211,6 @@ class ODEWarp(Warp):
             rates = [velocity, field.slope(hidden[0], hidden[1], coefficients)] if len(state) == 2 else [velocity]
             return torch.stack(rates)[..., 0]
 
-        if state.numel() == 0:
-            return state
         times = state.new_tensor([start, end])
         options = {
             "norm": lambda error: error.abs().max(),  # the default, a mean, lets easy points hide a hard one
@@ -194,7 +221,10 @@ class ODEWarp(Warp):
         try:
             return odeint(rate, state, times, rtol=self.tolerance, atol=self.tolerance, options=options)[-1]
         except AssertionError as error:
-            raise TrainingError(
-                f"the ODE warp cannot be solved ({str(error).splitlines()[0][:60]}): "
-                "train with a lower --model.warp_lr, or use SplineWarp"
-            ) from error
+            raise _unsolved(str(error).splitlines()[0][:60]) from error
+
+
+def _unsolved(cause: str) -> TrainingError:
+    return TrainingError(
+        f"the ODE warp cannot be solved ({cause}): train with a lower --model.warp_lr, or use SplineWarp"
+    )
