@@ -13,7 +13,7 @@ from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from gpytorch.distributions import MultivariateNormal
 from torch import Tensor
 
-from fsreg.distributions import Affine, Gaussian, Predictive, Warped, unwrap
+from fsreg.distributions import Affine, Bounded, Gaussian, Predictive, Warped, unwrap
 from fsreg.distributions.linalg import factorize
 from fsreg.errors import InputError
 from fsreg.inference.model import TrainedModel
@@ -32,11 +32,13 @@ class _Latent:
     shift: Tensor | float
     scale: Tensor
     warped: Warped | None
+    bounded: Bounded | None
 
     def target(self, values: Tensor, at: slice) -> Tensor:
         if self.warped is not None:
             values = self.warped.warp.to_target(values, self.warped.context[:, at])
-        return self.shift + self.scale * values
+        values = self.shift + self.scale * values
+        return values if self.bounded is None else self.bounded.clamp(values)
 
     def of_target(self, y: Tensor, at: slice) -> Tensor:
         y = (y - self.shift) / self.scale
@@ -103,7 +105,8 @@ class Surrogate(Model, FantasizeMixin):
         both = gaussian.covariance()[:, :points]
         shared = (both[..., points:] + both[..., points:].mT) / 2
         noise = (both[..., :points] - shared).diagonal(dim1=-2, dim2=-1)
-        return _Latent(gaussian.mean[:, :points], shared, noise, shift, both.new_ones(1, 1) * scale, warped)
+        bounded = distribution if warped and isinstance(distribution, Bounded) else None  # a Gaussian must stay one
+        return _Latent(gaussian.mean[:, :points], shared, noise, shift, both.new_ones(1, 1) * scale, warped, bounded)
 
     def posterior(  # type: ignore[override]
         self,
@@ -149,6 +152,8 @@ def _as_posterior(latent: _Latent, mean: Tensor, covariance: Tensor, shape: tupl
     marginals = Gaussian(mean, covariance.diagonal(dim1=-2, dim2=-1))
     warped = Warped(marginals, latent.warped.warp, latent.warped.context[:, own])
     target: Predictive = Affine(warped, latent.shift, latent.scale)
+    if latent.bounded is not None:
+        latent.bounded.base, target = target, latent.bounded
     return TransformedPosterior(
         normal(mean, covariance),
         sample_transform=lambda draws: latent.target(draws.reshape(-1, *mean.shape), own).reshape(draws.shape).to(X),

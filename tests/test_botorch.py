@@ -22,6 +22,7 @@ MODELS = {
     "gaussian": fsreg.DKT,
     "warped": fsreg.NGGP,
     "rescaled": lambda: fsreg.NGGP(objective="predictive", support_scaling="absolute"),
+    "members": lambda: fsreg.NGGP(objective="predictive", robust=True, members=2),
 }
 
 
@@ -54,6 +55,15 @@ def test_an_acquisition_function_has_true_gradients_and_can_be_optimised(problem
     bounds = torch.tensor([[0.0, 0.0], [1.0, 1.0]]).double()
     _, best = optimize_acqf(acquisition, bounds, 2, 2, 32, options={"maxiter": 10}, retry_on_optimization_warning=False)
     assert best > acquisition(torch.rand(32, 2, 2).double()).median()
+
+
+def test_a_warped_surrogate_keeps_to_the_bounds():
+    frame = pd.DataFrame({"x": torch.rand(60), "y": torch.randn(60).clamp(min=0), "task": torch.arange(60) % 6})
+    model, x = fsreg.NGGP(objective="predictive", robust=True), torch.rand(3, 1).double()
+    model.build(Table.from_frame(frame, task_column="task").schema)
+    posterior = Surrogate(model).posterior(x, observation_noise=True)
+    assert posterior.rsample(torch.Size([100])).min() == 0
+    torch.testing.assert_close(posterior.mean[:, 0], model.predict(x).mean, rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("problem", ["gaussian"], indirect=True)

@@ -18,7 +18,7 @@ from fsreg.cli import main, run
 from fsreg.datamodules import Sines
 from fsreg.errors import Interrupted
 from fsreg.runs.folder import RunFolder
-from tests.helpers import QUICK, TRAIN, full_disk, logged
+from tests.helpers import QUICK, ROOT, TRAIN, full_disk, logged
 
 SHORT = [*QUICK, "--trainer.max_steps=23", "--trainer.logger=false"]
 
@@ -321,14 +321,13 @@ def test_a_models_help_fits_in_a_few_screens(capsys):
     assert len(text.splitlines()) < 160 and "--model.warp_lr" in text and "SplineWarp" in text
 
 
-def test_pose_is_not_validated_on_objects_that_another_seed_trained_on(tmp_path, fake_data, no_figures):
-    small = ["--trainer.max_steps=1", "--data.tasks_per_step=1", "--data.validation_objects=1", "--data.crop_to=16"]
-    folder = fit(tmp_path / "run", f"--data.path={fake_data}/pose", *small, config="pose_dkt")
-    arguments = ["validate", f"--ckpt_path={folder.best}", "--trainer.logger=false"]
-    run([*arguments, f"--run_dir={tmp_path / 'same'}", "--data.validation_tasks=2"])
-    for other in ("--data.seed=1", "--data.validation_objects=2"):
+def test_a_table_of_format_1_is_tested_on_its_own_split_only(tmp_path, monkeypatch, no_figures):
+    monkeypatch.chdir(stored := ROOT / "tests/stored/format_1")
+    arguments = [f"--ckpt_path={stored}/stopped_table/checkpoints/best.ckpt", "--data.path=cells.csv", *SHORT]
+    run(["test", *arguments, f"--run_dir={tmp_path / 'same'}"])
+    for stage, other in [("test", "--data.seed=1"), ("validate", "--data.held_out=0.3")]:
         with pytest.raises(fsreg.InputError, match="may have been trained on"):
-            run([*arguments, f"--run_dir={tmp_path / 'other'}", other])
+            run([stage, *arguments, other, f"--run_dir={tmp_path / 'other'}"])
 
 
 def test_generated_tasks_can_be_scored_with_any_seed(finished, tmp_path, no_figures):

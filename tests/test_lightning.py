@@ -1,5 +1,6 @@
 """Lightning, GPyTorch and torch, used as their own manuals say."""
 
+import pickle
 from types import SimpleNamespace
 
 import gpytorch
@@ -97,3 +98,23 @@ def test_a_plain_trainer_returns_its_scores():
     for stage, name, key in [("test", "heldout", "test/heldout/crps"), ("validate", "validation", "val/crps")]:
         returned = getattr(trainer, stage)(model, datamodule=sines(), verbose=False)[0]
         assert returned[key] == pytest.approx(model.scores[name].summary()["crps"]["mean"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fsreg.NGGP(torch.nn.Linear(1, 3), objective="predictive", summary_features=2, neighbor_features=2),
+        lambda: fsreg.TDGP(inducing=4, hidden_inducing=4),
+        lambda: fsreg.MAML(),
+    ],
+)
+def test_a_float64_default_works_and_predictions_can_be_pickled(make, tmp_path, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    train(make(), sines(), 2).save(tmp_path / "model.ckpt")
+    prediction = fsreg.load(tmp_path / "model.ckpt").predict(*TASK)
+    assert torch.equal(pickle.loads(pickle.dumps(prediction)).mean, prediction.mean)
+    torch.set_default_dtype(torch.float32)
+    assert_close(
+        fsreg.load(tmp_path / "model.ckpt").double().predict(*TASK).mean, prediction.mean, rtol=1e-4, atol=1e-4
+    )

@@ -27,6 +27,7 @@ from fsreg.models.base import Model
 from fsreg.models.starts import start_afresh
 from fsreg.runs.dashboard import DashboardLogger, WandbOptions
 from fsreg.runs.folder import RunFolder
+from fsreg.runs.held_out import training_statistics
 from fsreg.runs.job import Job
 from fsreg.runs.loggers import MetricsFile
 from fsreg.runs.quiet import quiet_lightning
@@ -130,7 +131,8 @@ class _Fit:
         return pooled
 
     def _fold(self, model: Model, data: EpisodicData, folder: RunFolder, number: int | None = None) -> dict[str, Any]:
-        model.config = copy.deepcopy(self.job.config) | {"fingerprint": data.splits.fingerprint}
+        split = {"fingerprint": data.splits.fingerprint, "training_statistics": training_statistics(data)}
+        model.config = copy.deepcopy(self.job.config) | split
         if number is not None:  # so that `test` scores this checkpoint on its own fold
             model.config["data"].setdefault("init_args", {})["fold"] = number
         trainings = []
