@@ -2,6 +2,8 @@
 
 quality FOLDER   against a mixed model, GPBoost, and boosting with a GP, on each table of the folder
 search FOLDER    the regret of `suggest`
+targets FOLDER   --targets y a b: several targets together against each alone
+limits FOLDER    --limit 1: targets under it written as limits, against the exact ones
 hazards          typos, unusual tasks, uneven noise, extrapolation and few tasks, on generated curves
 honesty          the printed CRPS against that on fresh tasks, on generated curves
 scale            the time and memory of whole commands, up to a million rows
@@ -21,6 +23,7 @@ import pandas as pd
 from benchmarks.harness import TRAIN, process
 from benchmarks.tables import hazards as hazard_checks
 from benchmarks.tables import protocol
+from benchmarks.tables.outcomes import censored_over_exact, together_over_alone
 from benchmarks.tables.product import Product
 
 
@@ -28,7 +31,7 @@ def show(*cells):
     print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
-def quality(product, cases):
+def quality(product, cases, options):
     from benchmarks.tables.peers import PEERS
 
     show("Case", "fsreg's CRPS", "90% coverage", *PEERS, "Over the best peer's")
@@ -42,7 +45,7 @@ def quality(product, cases):
     print(f"Median fit: {statistics.median(product.seconds):.1f} CPU seconds in all, {training:.1f} s of training")
 
 
-def search(product, cases):
+def search(product, cases, options):
     from benchmarks.tables.search import regrets
 
     for case in cases:
@@ -50,7 +53,21 @@ def search(product, cases):
         show(case.name, *(f"{name}: {own.mean():.3g} ± {own.sem():.2g}" for name, own in found.items()))
 
 
-def hazards(product, cases):
+def targets(product, cases, options):
+    for case in cases:
+        show(
+            case.name,
+            *(f"{name}: {ratio:.3f}" for name, ratio in together_over_alone(case, product, options.targets).items()),
+        )
+
+
+def limits(product, cases, options):
+    show("Case", "CRPS over the exact run's", "Predicted share below the limit", "True share")
+    for case in cases:
+        show(case.name, *censored_over_exact(case, product, options.limit))
+
+
+def hazards(product, cases, options):
     for name, value, low, high in hazard_checks.checks(product):
         show(name, float(value), f"{low:g} to {high:g}", "holds" if low <= value <= high else "FAILS")
 
@@ -61,7 +78,7 @@ def curves(random, tasks, rows=20):
     )
 
 
-def honesty(product, cases):
+def honesty(product, cases, options):
     show("Tasks", "Printed CRPS", "On 300 fresh tasks", "Ratio")
     for tasks in (10, 30, 100):
         printed, fresh = [], []
@@ -76,7 +93,7 @@ def honesty(product, cases):
         show(tasks, np.mean(printed), np.mean(fresh), np.mean(printed) / np.mean(fresh))
 
 
-def scale(product, cases):
+def scale(product, cases, options):
     """The query's rows are shuffled, which is the costliest order."""
     show("Command", "Seconds", "Peak GB")
     for tasks in (1000, 10_000):
@@ -106,14 +123,18 @@ def scale(product, cases):
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["quality", "search", "hazards", "honesty", "scale"])
+    parser.add_argument("part", choices=["quality", "search", "targets", "limits", "hazards", "honesty", "scale"])
     parser.add_argument("folder", nargs="?", type=Path, help="of CSV files with the columns `task` and `y`")
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--targets", nargs="+")
+    parser.add_argument("--limit", type=float)
     parser.add_argument("--config", default="table_nggp")
     options = parser.parse_args()
-    if options.part in ("quality", "search") and options.folder is None:
+    if options.part in ("quality", "search", "targets", "limits") and options.folder is None:
         sys.exit("name the folder of tables")
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     cases = protocol.cases(options.folder) if options.folder else ()
-    globals()[options.part](Product(options.config), [c for c in cases if c.name in (options.only or [c.name])])
+    globals()[options.part](
+        Product(options.config), [c for c in cases if c.name in (options.only or [c.name])], options
+    )
