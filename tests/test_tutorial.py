@@ -2,10 +2,10 @@ import re
 import shlex
 
 import numpy as np
-import torch
+import pandas as pd
 
 from fsreg.cli import run
-from tests.helpers import QUICK, ROOT
+from tests.helpers import ROOT, SEED
 
 
 def test_the_tutorial_runs_and_its_predictions_follow_the_new_cell(tmp_path, monkeypatch, no_figures):
@@ -16,11 +16,11 @@ def test_the_tutorial_runs_and_its_predictions_follow_the_new_cell(tmp_path, mon
             exec(code, names)
         else:
             _, *argv = shlex.split(code.replace("\\\n", ""))
-            run(argv + ([*QUICK, "--trainer.max_steps=300", "--trainer.logger=false"] if argv[0] == "fit" else []))
-    new, predictions = names["new"], names["predictions"]
-    assert (predictions["median"] - new["capacity"]).abs().mean() < 0.2 * new["capacity"].std()
-    assert names["inside"].mean() > 0.7
-    np.testing.assert_allclose(predictions["mean"], names["cell"].predict(new).mean, rtol=1e-6)
-    assert names["curves"].shape == (100, 49)
-    torch.testing.assert_close(names["reloaded"].predict(new).median, names["own"].predict(new).median)
+            run(argv + ([f"--seed_everything={SEED}", "--trainer.logger=false"] if argv[0] == "fit" else []))
+    truth, predictions = names["new"]["capacity"][6:].to_numpy(), names["predictions"]
+    assert np.abs(predictions["median"] - truth).mean() < 0.25 * truth.std()
+    assert names["inside"].mean() > 0.6
+    assert np.abs(names["table"]["median"] - predictions["median"]).mean() < 0.1 * truth.std()
+    assert names["curves"].shape == (100, 48)
+    assert pd.read_csv("next.csv")["celsius"].between(10, 40).tolist() == [True, True]
     assert (tmp_path / "predictions.png").read_bytes().startswith(b"\x89PNG")

@@ -117,11 +117,18 @@ def _launch(accelerator: str, devices: str, num_nodes: int) -> tuple[torch.devic
         return torch.device(accelerator), None
     from lightning import Fabric
 
+    from fsreg.runs.devices import check_processes, cluster_plugins
     from fsreg.runs.quiet import naming_trainer_errors, quiet_lightning
 
     with quiet_lightning():
         with naming_trainer_errors():
-            fabric = Fabric(accelerator=accelerator, devices=devices, num_nodes=num_nodes)
+            fabric = Fabric(
+                accelerator=accelerator,
+                devices=devices,
+                num_nodes=num_nodes,
+                plugins=cluster_plugins(devices, num_nodes),
+            )
+        check_processes(len(getattr(fabric.strategy, "parallel_devices", [0])), num_nodes)
         fabric.launch()
     return fabric.device, fabric
 
