@@ -1,8 +1,2 @@
-extends: images_dkt
-model:
-  class_path: fsreg.NGGP
-  init_args:
-    warp:
-      class_path: fsreg.nn.warps.SplineWarp
-      init_args:
-        conditional: false
+# Your own table with photos, which a frozen pretrained encoder reads. Name their column with --data.image_column.
+extends: [table_nggp, data/photos]

@@ -86,7 +86,7 @@ class Table(EpisodicData):
 
     has_random_split = True
     members = 1
-    size, channels = 112, 3  # of photos
+    size, channels = 98, 3  # of photos
     is_new = False
 
     def __init__(
@@ -268,6 +268,7 @@ class Table(EpisodicData):
     def _wide_columns(self, rows: LabelledRows, training: np.ndarray) -> tuple[list[WideColumn], TaskNumbers | None]:
         if not (self.smiles_column or self.image_column):
             return [], None
+        training = training & ~np.isnan(rows.targets[:, 0])  # they learn from the first target
         frame, y, numbers = rows.frame[training], rows.y[training], None
         if self.task_column and np.ptp(rows.unit[training]):
             numbers = TaskNumbers.fit(frame, self.task_column, rows.unit[training])

@@ -8,10 +8,18 @@ import fsreg
 from fsreg.cli import run
 from fsreg.runs.configs import shipped_names
 from fsreg.runs.folder import RunFolder
+from tests.fake_samples import write_fsmol
 from tests.helpers import QUICK
 
 FOLDERS = {"pose": "pose", "qmul": "qmul", "power": "power", "nasdaq": "nasdaq", "eeg": "eeg", "uci": ""}
-OWN_DATA = ("table_", "images_", "data/table", "data/images")  # run by the tests of users' own tables
+OWN_DATA = (
+    "table_",
+    "images_",
+    "molecules_",
+    "data/table",
+    "data/images",
+    "data/photos",
+)  # run by the tests of users' own tables
 
 
 def configs_for(name):
@@ -29,6 +37,8 @@ def configs_for(name):
 def tiny_run(configs, folder, fake_data, device="cpu"):
     data = configs[0].rpartition("/")[2].split("_")[0]
     arguments = [f"--config={config}" for config in configs]
+    if data == "fsmol":
+        arguments.append(f"--data.path={write_fsmol(fake_data)}")
     if data in FOLDERS:
         arguments.append(f"--data.path={fake_data / FOLDERS[data]}")
     arguments += [

@@ -63,7 +63,7 @@ def test_commands_run_for_two_steps(page, tmp_path, fake_data):
         arguments = command[2:] if command[0] == "python" else command[1:]
         if arguments[0] == "fit":
             arguments += [*QUICK, "--trainer.max_steps=2", "--trainer.logger=false"]
-            arguments += ["--data.size=8"] if "images_nggp" in command else []
+            arguments += ["--data.size=28"] if "images_nggp" in command else []
             arguments += [f"--data.path={fake_data / 'uci'}"] if "uci_tdgp" in command else []
         run(arguments)
     outputs = [*tmp_path.glob("out.csv"), *find_runs(tmp_path)]

@@ -57,7 +57,7 @@ def test_a_tasks_own_targets_never_reach_its_features(dials):
     frame = rows_of(dials)
     encoder = restore(store(read(dials).encoder))
     own = frame[frame.task == frame.task[0]]
-    held_out, in_sample = (encoder.encode(rows)[:, :2] for rows in (own, own.drop(columns="task")))
+    held_out, in_sample = (encoder.encode(rows)[:, [0, -1]] for rows in (own, own.drop(columns="task")))
     assert in_sample[:, 1].max() < 0.01 < 0.3 < held_out[:, 1].min()
     ridge = encoder.columns[0].ridge
     for weights, group in zip(ridge.weights, ridge.groups.unique(), strict=False):
@@ -104,7 +104,7 @@ def test_paths_arrays_and_pillow_images_are_one_input(dials):
 @pytest.mark.parametrize("kind", ["ViT", "ResNet"])
 def test_an_encoder_in_a_folder_serves_until_it_changes(kind, dials, tmp_path):
     encoder = read(dials, image_encoder=save_encoder(tmp_path / "net", kind)).encoder
-    assert encoder.encode(rows_of(dials))[:, 2:].square().sum(1).mean() == pytest.approx(1, abs=0.4)
+    assert encoder.encode(rows_of(dials))[:, 1:-1].square().sum(1).mean() == pytest.approx(1, abs=0.4)
     save_encoder(tmp_path / "net", kind)
     pretrained._load.cache_clear()
     with pytest.raises(InputError, match="changed since training"):
@@ -124,4 +124,4 @@ def test_a_single_task_keeps_a_photos_copies_on_one_side_and_out_of_its_estimate
     encoder = save_encoder(tmp_path / "net")
     table = Table.from_frame(pd.concat([frame, copies]), image_column="image", image_encoder=encoder).splits.table
     assert torch.equal(*table.training.chunk(2))
-    assert table.x[table.training, 1].min() > 0.05
+    assert table.x[table.training, -1].min() > 0.05

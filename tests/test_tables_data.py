@@ -177,7 +177,7 @@ def pictures(tmp_path):
     return tmp_path / "t.csv"
 
 
-@pytest.mark.parametrize("config", ["images_dkt", "images_nggp"])
+@pytest.mark.parametrize("config", ["images_backbone_dkt", "images_backbone_nggp"])
 def test_an_image_config_trains_and_predicts_from_paths(tmp_path, pictures, config, no_figures):
     folder, data = RunFolder(tmp_path / "run"), [f"--data.path={pictures}", "--data.task_column=task", "--data.size=16"]
     brief = [*BRIEF, "--trainer.max_steps=1", "--model.backbone.name=shufflenet_v2_x0_5"]

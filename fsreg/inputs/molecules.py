@@ -57,7 +57,7 @@ class MoleculeColumn(WideColumn):
         return torch.cat([features, self.measurements.look_up(identity[rows], tasks)], 1)
 
     def unfamiliar(self, below: Tensor, above: Tensor) -> Tensor:
-        return (below | above).any(1)
+        return (below | above)[:, : len(DESCRIPTORS)].any(1)
 
 
 def molecule_identities(cells: pd.Series) -> np.ndarray:

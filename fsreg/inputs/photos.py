@@ -61,11 +61,11 @@ class PhotoColumn(WideColumn):
 
     @property
     def features(self) -> list[str]:
-        return [f"{self.name}: estimate", f"{self.name}: novelty"]
+        return [f"{self.name}: estimate"]
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(kind="embedding", width=_BLOCK_WIDTH, bins=0)]
+        return [Block(kind="embedding", width=_BLOCK_WIDTH, bins=0), Block(kind="novelty", width=1, bins=0)]
 
     def describe(self) -> str:
         encoder = f"{self.encoder.source} (revision {self.encoder.revision[:7]})"
@@ -88,12 +88,13 @@ class PhotoColumn(WideColumn):
         return features.unflatten(0, pictures.shape[:-3])
 
     def unfamiliar(self, below: Tensor, above: Tensor) -> Tensor:
-        return above[:, 1]
+        return above[:, -1]
 
     def _features(self, raw: Tensor, groups: Tensor | None) -> Tensor:
         embeddings = ((raw - self.center) * self.scale).flatten(1)
         block = embeddings.unflatten(1, (-1, _BLOCK_WIDTH)).sum(1)  # a count sketch folds into a narrower one
-        return torch.cat([self.ridge.estimate(embeddings, groups).float(), block], 1)
+        estimate, novelty = self.ridge.estimate(embeddings, groups).float().chunk(2, 1)
+        return torch.cat([estimate, block, novelty], 1)
 
 
 def photo_identities(cells: pd.Series) -> np.ndarray:

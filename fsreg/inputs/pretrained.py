@@ -64,11 +64,12 @@ class PretrainedEncoder:
 
 
 def _pooled(state: Tensor) -> Tensor:
-    """A layer's normalised output, averaged in the cells of a grid."""
+    """A layer's normalised output, blurred down to a grid, so that it changes smoothly as things move."""
     if state.dim() == 3:  # tokens, of which any that are not patches come first
         side = math.isqrt(state.shape[1])
         state = state[:, -(side**2) :].mT.unflatten(2, (side, side))
-    return F.adaptive_avg_pool2d(F.normalize(state - state.mean(1, keepdim=True)), GRID).flatten(1)
+    state = F.normalize(state - state.mean(1, keepdim=True))
+    return F.interpolate(state, (GRID, GRID), mode="bilinear", antialias=True).flatten(1)
 
 
 def _sketch(features: Tensor, seed: int) -> Tensor:

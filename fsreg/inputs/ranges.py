@@ -75,7 +75,10 @@ def unfamiliar_inputs(encoder: Encoder, ranges: Ranges, x: Tensor) -> Iterator[t
         elif isinstance(column, CategoryColumn):
             yield f"{column.name} is a new category", x[:, place].sum(1) < fewest
         elif isinstance(column, WideColumn):
-            yield f"{column.name} is unlike those in training", column.unfamiliar(below[:, place], above[:, place])
+            sides = (
+                torch.cat([side[:, place], side[:, column_blocks(encoder)[column.name]]], 1) for side in (below, above)
+            )
+            yield f"{column.name} is unlike those in training", column.unfamiliar(*sides)
     if "reach" in ranges:
         yield "no training row has such a combination of inputs", (_mahalanobis(ranges, x) > ranges["reach"]) & ~outside
 

@@ -63,19 +63,16 @@ class Schema(DataSummary):
             "bounds_stated": details.get("bounds") is not None,
         }
         if not is_image:
-            x = x[:, :ordinary]
-            low, high = x.aminmax(dim=0)
+            features = x[:, :ordinary]
+            low, high = features.aminmax(dim=0)
             details["x_range"] = ((torch.stack([low, high]) - x_mean) * x_scale).float().tolist()
-            details["binary"] = ((x == low) | (x == high)).all(0).nonzero()[:, 0].tolist()
+            details["binary"] = ((features == low) | (features == high)).all(0).nonzero()[:, 0].tolist()
         return cls(encoder=encoder, shape=tuple(x.shape[1:]), training_points=points, grid=_grid(y, step), **details)
 
     @property
     def outcomes(self) -> "Outcomes | None":
         """For several targets, what makes them one. `y_mean` and the like are then of that one."""
         return getattr(self.encoder, "outcomes", None)
-
-    def without_blocks(self) -> Self:
-        return replace(self, shape=(len(self.x_mean),), blocks=[]) if self.blocks else self
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"encoder": store(self.encoder)}

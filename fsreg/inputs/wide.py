@@ -34,7 +34,7 @@ class WideColumn(Column):
 
     @abstractmethod
     def unfamiliar(self, below: Tensor, above: Tensor) -> Tensor:
-        """Which rows are unlike all in training, given which ordinary features lie outside their training range."""
+        """Which rows are unlike all in training, given which of `encode`'s numbers lie outside their training range."""
 
 
 @dataclass

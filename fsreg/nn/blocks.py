@@ -16,11 +16,12 @@ class Block(TypedDict):
     Attributes:
         kind: An `embedding` is a dense vector, scaled to a mean squared length of 1. A `fingerprint` holds sparse
             counts. `measurements` are the standardised targets that other tasks have for this input, a bin a task.
+            `novelty` serves cautions alone: a network would tell the training tasks apart by it.
         width: How many numbers it takes.
         bins: The length of the vector that a sparse block stands for.
     """
 
-    kind: Literal["embedding", "fingerprint", "measurements"]
+    kind: Literal["embedding", "fingerprint", "measurements", "novelty"]
     width: int
     bins: int
 

@@ -12,6 +12,7 @@ from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.adapters import Adapters
+from fsreg.nn.block_gp import BlockGP
 from fsreg.nn.extrapolation import TrainingRange
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
@@ -53,11 +54,13 @@ class DeepKernelGP(WarpedRegressor):
         self.register_module("warp", None)  # a stopped run's optimiser lists its parameters before the adapters'
         self.adapters = adapters
         self.objective, self.trains_on_query, self.recalibrate = objective, not marginal, recalibrate
-        self.robust = gp.robust
+        self.robust, self.reads_blocks = gp.robust, not marginal
 
     def build(self, data: DataSummary) -> None:
         if self.warp is not None and isinstance(self.objective, SquaredError):
             raise InputError("a warp shapes a density, which the objective squared_error does not train")
+        if data.blocks:
+            self.gp, data = BlockGP(self.gp, data.blocks), data.without_blocks()
         self.objective.build(data)
         features = self.features.build_for(data)
         for adapter in self.adapters.each():
@@ -76,9 +79,14 @@ class DeepKernelGP(WarpedRegressor):
         self.training_points = max(data.training_points, 1)
 
     def initialize(self, sample: Points) -> None:
+        sample = replace(sample, x=self._split(sample.x)[0])
         self.features.initialize(sample)
         for adapter in self.adapters.each():
             adapter.initialize(sample)
+
+    def _split(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The ordinary features, and then any blocks, which only the GP reads."""
+        return x.tensor_split([-self.gp.block_width], -1) if isinstance(self.gp, BlockGP) else (x,)
 
     def _join(self, features: Tensor, added: list[Tensor], x: Tensor) -> Tensor:
         """The h that the GP sees."""
@@ -114,7 +122,7 @@ class DeepKernelGP(WarpedRegressor):
 
     def predictive_loss(self, support: Points, query: Points) -> Tensor:
         """The objective's mean over the query, given the support. One pass of the backbone and warp serves both."""
-        n, x = support.size, torch.cat([support.x, query.x], 1)
+        n, (x, *blocks) = support.size, self._split(torch.cat([support.x, query.x], 1))
         state: Posterior = {}
         features, added = self.features(x), []
         if self.adapters:
@@ -124,7 +132,7 @@ class DeepKernelGP(WarpedRegressor):
         context = self._context(h, x)
         y, log_scale = self.adapters.rescale(torch.cat([support.y, *targets], 1), state)
         z, log_slope = self.latent_in_training(y, torch.cat([context] + [context[:, n:]] * (len(targets) - 1), 1))
-        latent = Gaussian(*self.gp(h, z[:, :n], support.mask))
+        latent = Gaussian(*self.gp(h, z[:, :n], support.mask, *blocks))
         losses = self.objective.loss(latent, z[:, n:], log_slope[:, n:] + log_scale, query) + self._penalty()
         return query.average(losses * self._weights(latent, context[:, n:]) if self.robust else losses)
 
@@ -140,11 +148,12 @@ class DeepKernelGP(WarpedRegressor):
         return ((high - low) / 2).clamp(min=0, max=_WIDEST).sqrt()
 
     def condition(self, support: Points) -> Posterior:
-        features = self.features(support.x)
+        x, *blocks = self._split(support.x)
+        features = self.features(x)
         state, added = self.adapters.condition(features, support)
-        h = self._join(features, added, support.x)
-        z = self.latent(self.adapters.rescale(support.y, state)[0], self._context(h, support.x))
-        posterior = state | self.gp.condition(self._with_excess(h, support.x), z[..., None], support.mask)
+        h = self._join(features, added, x)
+        z = self.latent(self.adapters.rescale(support.y, state)[0], self._context(h, x))
+        posterior = state | self.gp.condition(self._with_excess(h, x), z[..., None], support.mask, *blocks)
         return posterior | self.verdicts(support, posterior["outliers"]) if self.robust else posterior
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
@@ -152,11 +161,13 @@ class DeepKernelGP(WarpedRegressor):
 
     def latent_gaussian(self, posterior: Posterior, x: Tensor) -> tuple[Gaussian, Tensor]:
         """The distribution of z at `x`, and the warp's context there."""
+        x, *blocks = self._split(x)
         features = self.features(x)
         h = self._join(features, self.adapters(features, posterior), x)
         seen = self._with_excess(h, x)
-        mean, variance = self.gp.marginals(posterior, seen)
-        return Gaussian(mean[..., 0], variance, partial(self.gp.joint_covariance, posterior, seen)), self._context(h, x)
+        mean, variance = self.gp.marginals(posterior, seen, *blocks)
+        covariance = partial(self.gp.joint_covariance, posterior, seen, *blocks)
+        return Gaussian(mean[..., 0], variance, covariance), self._context(h, x)
 
     def target_distribution(self, latent: Gaussian, context: Tensor, posterior: Posterior) -> Predictive:
         """The distribution of y, given that of z."""

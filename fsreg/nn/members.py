@@ -26,6 +26,7 @@ class Members(Regressor):
     def __init__(self, model: DeepKernelGP, members: int) -> None:
         super().__init__()
         self.models, self.members, self.trains_on_query = nn.ModuleList([model]), members, model.trains_on_query
+        self.reads_blocks = model.reads_blocks
 
     def each(self) -> list[DeepKernelGP]:
         return cast(list[DeepKernelGP], list(self.models))

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -49,6 +50,10 @@ class DataSummary:
     y_range: list[float] | None = None
     x_range: list[list[float]] | None = None
     binary: list[int] | None = None
+
+    def without_blocks(self) -> Self:
+        ordinary = self.shape[0] - sum(block["width"] for block in self.blocks)
+        return replace(self, shape=(ordinary, *self.shape[1:]), blocks=[])
 
 
 class Regressor(nn.Module, ABC):
