@@ -86,14 +86,16 @@ class Bench:
     def standardized(self, data: EpisodicData, episodes: Episodes) -> Episodes:
         return Standardizer(data.schema)(episodes).to(self.device)
 
-    def train_textbook(self, config: str, tasks: int) -> tuple[textbook.Textbook, float]:
-        """The textbook loop on the data of a paper's config, and its seconds a task."""
-        data = self.settings(f"{config} --data.tasks_per_step=1").datamodule
+    def train_textbook(self, config: str, steps: int, tasks: int = 1) -> tuple[textbook.Textbook, float]:
+        """The textbook loop on the data of a paper's config, batched if a step has several `tasks`, and its seconds a task."""
+        data = self.settings(f"{config} --data.tasks_per_step={tasks}").datamodule
         shape = data.schema.shape
-        model = textbook.Textbook(_BACKBONES[shape](), shape, warped="nggp" in config).to(self.device)
+        model = textbook.Textbook(_BACKBONES[shape](), shape, warped="nggp" in config, batched=tasks > 1).to(
+            self.device
+        )
         model.step(self.standardized(data, data.training_batch(0)))
-        batches = (self.standardized(data, data.training_batch(step)) for step in range(1, tasks + 1))
-        return model, sum(self.seconds(lambda batch=batch: model.step(batch)) for batch in batches) / tasks
+        batches = (self.standardized(data, data.training_batch(step)) for step in range(1, steps + 1))
+        return model, sum(self.seconds(lambda batch=batch: model.step(batch)) for batch in batches) / (steps * tasks)
 
 
 def process(*command: object) -> tuple[float, float]:

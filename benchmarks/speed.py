@@ -13,6 +13,7 @@ from tests.fake_data import write_fake_data
 
 SECTIONS = {
     "training": training.throughput,
+    "batched": training.against_batched,
     "quality": training.time_to_quality,
     "commands": training.whole_commands,
     "growth": training.growth,

@@ -1,6 +1,8 @@
 """The loop that a careful reader of the papers would write, against which speed is measured.
 
 It has the papers' architectures, GPyTorch's `ExactGP`, torchdiffeq's adjoint dopri5 at 1e-5, and one task a step.
+`batched`, it is the fastest that a user could make of the same libraries: many tasks a step, fused Adam, and
+backpropagation through dopri5.
 It is given fsreg's episodes, already drawn and standardised, so it pays nothing for data.
 """
 
@@ -10,7 +12,7 @@ from collections.abc import Sequence
 import gpytorch
 import torch
 from torch import Tensor, nn
-from torchdiffeq import odeint_adjoint
+from torchdiffeq import odeint, odeint_adjoint
 
 from fsreg.episodes import Episodes
 
@@ -70,30 +72,34 @@ class GP(gpytorch.models.ExactGP):
 class Textbook(nn.Module):
     """DKT, or NGGP if `warped`."""
 
-    def __init__(self, backbone: nn.Module, shape: Sequence[int], *, warped: bool, lr: float = 1e-3) -> None:
+    def __init__(
+        self, backbone: nn.Module, shape: Sequence[int], *, warped: bool, batched: bool = False, lr: float = 1e-3
+    ) -> None:
         super().__init__()
         features = backbone(torch.zeros(1, *shape)).shape[1]
         self.backbone, self.gp = backbone, GP(features)
         self.blocks = nn.ModuleList(Block(features) for _ in range(2 if warped else 0))
         self.objective = gpytorch.mlls.ExactMarginalLogLikelihood(self.gp.likelihood, self.gp)
-        self.optimizer = torch.optim.Adam(self.parameters(), lr)
+        self.optimizer = torch.optim.Adam(self.parameters(), lr, fused=batched)
+        self.solve = odeint if batched else odeint_adjoint
 
     def flow(self, values: Tensor, features: Tensor, *, inverse: bool = False) -> tuple[Tensor, Tensor]:
         state = (values[:, None], torch.zeros_like(values[:, None]), features)
         times = values.new_tensor([0.5, 0.0] if inverse else [0.0, 0.5])
         for block in self.blocks[::-1] if inverse else self.blocks:
-            state = tuple(path[-1] for path in odeint_adjoint(block, state, times, rtol=1e-5, atol=1e-5))
+            state = tuple(path[-1] for path in self.solve(block, state, times, rtol=1e-5, atol=1e-5))
         return state[0][:, 0], state[1][:, 0]
 
     def step(self, episodes: Episodes) -> None:
-        """One update on the single task in `episodes`."""
+        """One update on the tasks of `episodes`."""
         points = episodes.support.join(episodes.query)
         self.train()
         self.optimizer.zero_grad()
-        features = self.backbone(points.x[0])
-        z, log_slope = self.flow(points.continuous_y[0].float(), features)
+        features, y = self.backbone(points.x.flatten(0, 1)), points.continuous_y.squeeze(0).float()
+        z, log_slope = self.flow(y.flatten(), features)
+        features, z = features.view(*y.shape, -1), z.view_as(y)
         self.gp.set_train_data(features, z, strict=False)
-        (-self.objective(self.gp(features), z) - log_slope.mean()).backward()
+        (-self.objective(self.gp(features), z).mean() - log_slope.mean()).backward()
         self.optimizer.step()
 
     @torch.no_grad()

@@ -54,6 +54,13 @@ def throughput(bench: Bench) -> Iterator[Row]:
     yield compare("NGGP (ODE), sines, 32 a step, from Python", baseline("sines_nggp", 100), ours, 120)
 
 
+def against_batched(bench: Bench) -> Iterator[Row]:
+    """Both sides take 32 tasks a step, and the same number of steps, since an ODE stiffens as it trains."""
+    for work, config, steps, target in (("DKT", "sines_dkt", 1000, 1.5), ("NGGP (ODE)", "sines_nggp", 200, 10)):
+        baseline = bench.train_textbook(f"paper/{config}", steps, 32)[1]
+        yield compare(f"{work}, sines", baseline, seconds_a_task(bench, f"paper/{config}", 32, steps), target)
+
+
 def growth(bench: Bench) -> Iterator[Row]:
     """A step of the spline NGGP with each size ten times the usual one."""
     usual = f"paper/sines_nggp {SPLINE} --model.objective=predictive"

@@ -33,3 +33,10 @@ class Column(ABC):
     @abstractmethod
     def encode(self, cells: pd.Series, options: ParseOptions) -> Tensor:
         """`(rows, features)`, not standardised."""
+
+
+class Columns(list[Column]):
+    """The columns of a table that are in use, in the order of their features."""
+
+    def describe(self) -> list[str]:
+        return [f"{column.name}: {column.describe()}" for column in self]

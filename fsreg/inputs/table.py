@@ -13,7 +13,7 @@ from torch import Tensor
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder, Vectors, is_labelled
 from fsreg.inputs.categories import CategoryColumn
-from fsreg.inputs.columns import Column, UnusableColumn
+from fsreg.inputs.columns import Column, Columns, UnusableColumn
 from fsreg.inputs.image_column import ImageColumn
 from fsreg.inputs.images import Images
 from fsreg.inputs.numbers import DateColumn, NumberColumn
@@ -55,6 +55,9 @@ class TableEncoder(Encoder):
     target_format: ColumnFormat = field(default_factory=ColumnFormat)
     tasks: TaskNumbers | None = None
     outcomes: Outcomes | None = None
+
+    def __post_init__(self) -> None:
+        self.columns = Columns(self.columns)
 
     @classmethod
     def fit(
@@ -122,8 +125,7 @@ class TableEncoder(Encoder):
 
     def describe(self) -> list[str]:
         """A line for each column."""
-        used = [f"{column.name}: {column.describe()}" for column in self.columns]
-        return used + [f"{name}: not used, since {reason}" for name, reason in self.unused]
+        return Columns(self.columns).describe() + [f"{name}: not used, since {reason}" for name, reason in self.unused]
 
     def encode(self, inputs: Any) -> Tensor:
         if not is_labelled(inputs) or (isinstance(inputs, pd.Series) and self._is_lone_column(inputs)):
