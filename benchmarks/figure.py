@@ -11,7 +11,7 @@ from fsreg.evaluation import drawing, plots
 if __name__ == "__main__":
     *checkpoints, output = sys.argv[1:]
     episodes = next(BimodalSines().evaluation_batches("heldout"))
-    figure, all_axes = drawing.panels(len(checkpoints), size=(4.6, 3.0))
+    figure, all_axes = drawing.panels(len(checkpoints), size=(4.6, 3.0), fitted=True)
     with torch.no_grad():
         for axes, model in zip(all_axes, map(fsreg.load, checkpoints), strict=True):
             plots.curve(axes, plots.Task.take(model, episodes, 0))

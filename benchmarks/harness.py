@@ -87,7 +87,7 @@ class Bench:
         return Standardizer(data.schema)(episodes).to(self.device)
 
     def train_textbook(self, config: str, steps: int, tasks: int = 1) -> tuple[textbook.Textbook, float]:
-        """The textbook loop on the data of a paper's config, batched if a step has several `tasks`, and its seconds a task."""
+        """The textbook loop, batched if a step has several `tasks`, on a paper's data; and its seconds a task."""
         data = self.settings(f"{config} --data.tasks_per_step={tasks}").datamodule
         shape = data.schema.shape
         model = textbook.Textbook(_BACKBONES[shape](), shape, warped="nggp" in config, batched=tasks > 1).to(

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from fsreg.tables.writing import writing
 
 SUPPORT, QUERY, MODEL = "#d95f02", "#333333", "#1f6fb2"
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.85, 0.15, 0.55, 0.4  # inches
 STYLE: Any = {"text.parse_math": False, "date.converter": "concise"}
 """Settings for `matplotlib.rc_context`. A column's name may hold a "$", so no text is maths."""
 
@@ -19,8 +20,19 @@ def array(values: Any) -> np.ndarray:
     return torch.as_tensor(values).detach().cpu().numpy()
 
 
-def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.2, 3.4)) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+def panels(
+    columns: int, rows: int = 1, size: tuple[float, float] = (4.2, 3.4), *, fitted: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """A grid of axes, each `size` inches with its margins.
+
+    Args:
+        fitted: Whether to fit the margins to long labels or colour bars, which takes as long again as drawing.
+    """
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained" if fitted else None)
+    if not fitted:
+        (width, height), inner = figure.get_size_inches(), (size[0] - _LEFT - _RIGHT, size[1] - _BOTTOM - _TOP)
+        margins = (_LEFT / width, _BOTTOM / height, 1 - _RIGHT / width, 1 - _TOP / height)
+        figure.subplots_adjust(*margins, (_LEFT + _RIGHT) / inner[0], (_BOTTOM + _TOP) / inner[1])
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 

@@ -38,7 +38,7 @@ def support_sizes(curves: dict[str, Any], target: str) -> Figure:
 
 def importance(rises: dict[str, Any]) -> Figure:
     shown = list(rises.items())[:_MOST_BARS][::-1]
-    figure, (axes,) = panels(1, size=(5.6, 1.3 + 0.25 * len(shown)))
+    figure, (axes,) = panels(1, size=(5.6, 1.3 + 0.25 * len(shown)), fitted=True)
     mean, sem = 100 * np.array([[rise["mean"], rise["sem"] or 0] for _, rise in shown]).T
     axes.barh(range(len(shown)), mean, xerr=sem, color=MODEL, tick_label=[name[:28] for name, _ in shown])
     axes.set(title="Which inputs matter?", xlabel="% more held-out error when shuffled")
@@ -46,7 +46,7 @@ def importance(rises: dict[str, Any]) -> Figure:
 
 
 def effects(effects: dict[str, Any], columns: dict[str, Column], target: str) -> Figure:
-    figure, all_axes = panels(len(effects), size=(3.6, 3.4))
+    figure, all_axes = panels(len(effects), size=(3.6, 3.4), fitted=True)
     for axes, (name, effect) in zip(all_axes, effects.items(), strict=True):
         if isinstance(column := columns[name], NumberColumn):
             values = pd.to_datetime(effect["values"]) if isinstance(column, DateColumn) else effect["values"]

@@ -73,7 +73,7 @@ def _domain_colours(x: np.ndarray) -> np.ndarray:
 
 
 def relevance(values: Tensor) -> Figure:
-    figure, (axes,) = panels(1, size=_PANEL)
+    figure, (axes,) = panels(1, size=_PANEL, fitted=True)
     bars = axes.bar([str(index + 1) for index in range(len(values))], array(values))
     axes.bar_label(bars, fmt="%.2g")
     axes.set(title="Relevance", xlabel="latent dimension", ylabel="prior variance / largest")
@@ -82,7 +82,7 @@ def relevance(values: Tensor) -> Figure:
 
 def latent_space(view: View, geometry: Geometry) -> Figure:
     """The inputs, and where the same colours land in the two most relevant latent dimensions."""
-    figure, (inputs, latent) = panels(2, size=_PANEL)
+    figure, (inputs, latent) = panels(2, size=_PANEL, fitted=True)
     x, h = array(view.x), array(geometry.latent_mean)
     if x.shape[1] == 1:
         colours = x[:, 0]
@@ -102,7 +102,7 @@ def latent_space(view: View, geometry: Geometry) -> Figure:
 
 
 def lengthscales(view: View, geometry: Geometry) -> Figure:
-    figure, (article, local) = panels(2, size=_PANEL)
+    figure, (article, local) = panels(2, size=_PANEL, fitted=True)
     trace = geometry.weights.square().sum((1, 2))
     view.field(article, trace / trace.max(), "Inverse field: tr WᵀW / largest", cmap="magma")
     view.field(local, geometry.lengthscales[:, 0], "Shortest local lengthscale", cmap="magma_r", norm=LogNorm())
@@ -110,7 +110,7 @@ def lengthscales(view: View, geometry: Geometry) -> Figure:
 
 
 def predictions(view: View, adapted: Adapted) -> Figure:
-    figure, (means, spreads, errors) = panels(3, size=_PANEL)
+    figure, (means, spreads, errors) = panels(3, size=_PANEL, fitted=True)
     distribution, target = adapted.distribution(view.x[None]), adapted.schema.target
     view.field(means, distribution.mean[0], f"Mean of {target}", cmap="viridis")
     if distribution.has_density:

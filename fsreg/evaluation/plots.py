@@ -98,7 +98,7 @@ def against_observed(axes: Axes, task: Task) -> None:
 
 
 def images(tasks: list[Task], columns: int = 6) -> Figure:
-    figure, all_axes = panels(columns, len(tasks), size=(1.8, 2.1))
+    figure, all_axes = panels(columns, len(tasks), size=(1.8, 2.1), fitted=True)
     for axes in all_axes:
         axes.set_axis_off()
     for row, task in enumerate(tasks):
