@@ -21,7 +21,7 @@ class Lookup(Sampler):
         values: Each value's inputs and target, `(values, ...)`.
         outcomes: What makes several targets one.
         positions: Where each row's outcomes are among the values, `(rows, outcomes)`; −1 at a gap.
-        outcome: The one that is queried. In training it is None, and each query row asks for a random one.
+        outcome: The one that is queried. With None, as in training, all are.
     """
 
     rows: Sampler
@@ -44,11 +44,7 @@ class Lookup(Sampler):
         known, asked = (
             self.positions[p.y.long()].where(p.present[..., None], -1) for p in (episodes.support, episodes.query)
         )
-        if self.outcome is None:
-            keys = torch.rand(asked.shape, generator=generator) + (asked >= 0)
-            asked = asked.gather(2, keys.argmax(2, keepdim=True))
-        else:
-            asked = asked[..., self.outcome, None]
+        asked = asked if self.outcome is None else asked[..., self.outcome, None]
         if first is None and (outcomes := self.positions.shape[1]) > 1:
             known = known.where(torch.rand(tasks, 1, outcomes, generator=generator) > _HIDDEN, -1)
         return replace(episodes, support=self.take(known.flatten(1)), query=self.take(asked.flatten(1)))
