@@ -15,7 +15,7 @@ from torch import Generator, Tensor
 
 from fsreg.blueprint import Recorded
 from fsreg.datamodules.augmentation import Augmentation
-from fsreg.datamodules.samplers import Sampler, split_points
+from fsreg.datamodules.samplers import Groups, Sampler, split_points
 from fsreg.episodes import Episodes, Points, concatenate
 from fsreg.errors import InputError
 from fsreg.evaluation.table_rows import TableRows
@@ -170,6 +170,7 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         splits = self.splits
         details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
         details |= {"step": splits.resolution, "single_task": splits.known is not None}
+        details["training_tasks"] = len(splits.train) if isinstance(splits.train, Groups) else 0
         x, y = splits.train.points()
         schema = Schema.fit(splits.encoder, x, y, bounds=splits.bounds, **details)
         schema.ranges, schema.trained_tasks = fit_ranges(splits.encoder, x, y), self.trained_tasks()

@@ -47,7 +47,7 @@ from fsreg.tables.rows import (
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 10**9
-_CROSS_FITTED_EPISODES = {"tasks_per_step": 12, "support": 12, "query": 12, "min_support": 0}
+_CROSS_FITTED_EPISODES = {"tasks_per_step": 16, "support": 12, "query": 12, "min_support": 0}
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
 _SINGLE_TASK_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
 

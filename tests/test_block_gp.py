@@ -33,7 +33,7 @@ BLOCKS = [
 @pytest.fixture
 def gp():
     gp = BlockGP(GaussianProcess(RBF(), None, "linear", "constant", modulation=True, robust=True), BLOCKS)
-    gp.build([2])
+    gp.build([3])
     return perturb(gp).requires_grad_(False)
 
 
@@ -41,7 +41,7 @@ def points(tasks, count):
     """Features with their excess over the training range, blocks, and targets."""
     bins = [torch.rand(tasks, count, block["bins"]).argsort()[..., : block["width"]] for block in BLOCKS[:2]]
     levels = [torch.randint(1, 4, bins[0].shape), score_level(torch.randn(bins[1].shape)) * (bins[1] % 3 > 0)]
-    h = torch.cat([torch.randn(tasks, count, 2), 0.1 * torch.randn(tasks, count, 2).relu()], -1).double()
+    h = torch.cat([torch.randn(tasks, count, 3), 0.1 * torch.randn(tasks, count, 2).relu()], -1).double()
     blocks = torch.cat([*map(pack, bins, levels), torch.randn(tasks, count, 4) / 2], -1)
     return h, blocks, 0.5 * torch.randn(tasks, count, 1).double()
 

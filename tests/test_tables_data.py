@@ -112,6 +112,8 @@ def test_a_table_that_cannot_be_learned_is_refused(change, options, message):
         ([0, 2, 2, 6, 10] * 9, 2),
         ([0.1, 0.3, 0.1 + 0.2, 0.6] * 9, 0.1),
         ([0, 0, 0, 1, 150, 300] * 9, 1),
+        ([1, 2, 3, 4, 5] * 9 + [3.7], 1),
+        ([0] * 990 + [1, 2, 3, 5] * 2, 1),
         (np.sqrt(np.arange(50)), None),
     ],
 )

@@ -37,13 +37,14 @@ class Gaussian(Predictive):
             raise InputError(f"a joint distribution over {points:,} query points is past the limit of {MAX_POINTS:,}")
         return self._covariance()
 
-    def widened(self, factor: Tensor) -> "Gaussian":
-        """With its variances and covariances times `factor`, `(tasks, 1)`."""
-        covariance = partial(self._covariance_times, factor) if self.has_joint else None
-        return Gaussian(self.mean, factor * self.variance, covariance)
+    def widened(self, factor: Tensor, noise: Tensor | None = None) -> "Gaussian":
+        """With its covariances times `factor`, `(tasks, 1)`, and then independent `noise` of this variance."""
+        covariance = partial(self._widened_covariance, factor, noise) if self.has_joint else None
+        return Gaussian(self.mean, factor * self.variance + (0 if noise is None else noise), covariance)
 
-    def _covariance_times(self, factor: Tensor) -> Tensor:
-        return factor[..., None] * self.covariance()
+    def _widened_covariance(self, factor: Tensor, noise: Tensor | None) -> Tensor:
+        covariance = factor[..., None] * self.covariance()
+        return covariance if noise is None else covariance + noise.diag_embed()
 
     def quantile(self, level: float | Tensor) -> Tensor:
         level = torch.as_tensor(level, dtype=self.mean.dtype, device=self.mean.device)

@@ -54,6 +54,13 @@ def whiten(factor: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor
     return torch.linalg.solve_triangular(factor, values, upper=False)
 
 
+def precision_of(covariance: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The inverse of `covariance`. Unlike torch's inverses, this never waits for the device."""
+    identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
+    inverse = whiten(factorize(covariance, mask), identity)
+    return inverse.mT @ inverse
+
+
 def joint_log_density(covariance: Tensor, residual: Tensor, mask: Tensor | None = None) -> Tensor:
     """log N(residual; 0, covariance) over each task's real points, `(tasks,)`."""
     factor = factorize(covariance, mask)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fsreg.inputs.outcomes import Outcomes
 
 _IMAGES_FOR_SCALING = 512
+_ON_GRID = 0.97
 
 
 @dataclass(kw_only=True)
@@ -85,8 +86,9 @@ class Schema(DataSummary):
 def _grid(y: Tensor, step: float | None) -> list[float] | None:
     if step is None:
         return None
-    steps = (y.double() - y.min()) / step
-    return [y.min().item(), y.max().item(), step] if (steps - steps.round()).abs().max() < 0.1 else None
+    steps = (y.double() - y.mode().values) / step
+    on_grid = y[(steps - steps.round()).abs() < 0.1]
+    return [on_grid.min().item(), on_grid.max().item(), step] if len(on_grid) >= _ON_GRID * len(y) else None
 
 
 def _spread(rows: Tensor) -> tuple[Tensor, Tensor]:

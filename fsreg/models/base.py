@@ -205,9 +205,10 @@ class Model(ScoredModel):
         """The `posterior` and `calibration` that the model would have if training ended now."""
         if self.trained_steps not in self._finishes:
             known, validation, training = self.data.splits.known, self.scores.get("validation"), self.training
-            coverage = validation and validation.summary().get("coverage_90")
-            # A few validation tasks, which also chose the checkpoint, vouch for less than they show.
-            calibration = self.regressor.calibration(coverage["mean"] - (coverage["sem"] or 0)) if coverage else {}
+            scores, calibration = validation.summary() if validation else {}, {}
+            if coverage := scores.get("coverage_90"):
+                mse = scores["mse"]["mean"] * (self.data.splits.validation.unit / self.schema.y_std) ** 2
+                calibration = self.regressor.calibration(coverage["mean"], coverage["sem"] or 0, mse)
             posterior = None if known is None else self.eval().condition(known).posterior
             self._finishes = {self.trained_steps: {"posterior": posterior, "calibration": calibration}}
             self.train(training)

@@ -1,5 +1,6 @@
 """DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
@@ -13,13 +14,14 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.adapters import Adapters
 from fsreg.nn.block_gp import BlockGP
-from fsreg.nn.extrapolation import TrainingRange
+from fsreg.nn.extrapolation import trust
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
-from fsreg.nn.objectives import Density, SquaredError
+from fsreg.nn.objectives import Density, RobustDensity, SquaredError
 from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.warped import WarpedRegressor
 
+_DOUBT = 16.0
 _WIDEST = 2.0  # standard deviations of the target, past which a spread earns no more weight
 
 
@@ -54,6 +56,7 @@ class DeepKernelGP(WarpedRegressor):
         self.register_module("warp", None)  # a stopped run's optimiser lists its parameters before the adapters'
         self.adapters = adapters
         self.objective, self.trains_on_query, self.recalibrate = objective, not marginal, recalibrate
+        self.takes_censoring = isinstance(objective, RobustDensity) and not marginal
         self.robust, self.reads_blocks = gp.robust, not marginal
 
     def build(self, data: DataSummary) -> None:
@@ -71,12 +74,11 @@ class DeepKernelGP(WarpedRegressor):
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
             widths.append(data.shape[0])
         self.gp.build(widths)
-        self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths))
-        # A kernel on the inputs themselves knows how to extrapolate. A network does not.
         has_network = any(True for _ in self.features.parameters())
-        self.range = TrainingRange(data) if data.x_range and has_network else None
+        self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths), learned=has_network)
         self.priors: list[Any] = [part for part in self.modules() if hasattr(part, "negative_log_prior")]
         self.training_points = max(data.training_points, 1)
+        self.training_tasks = data.training_tasks if data.training_tasks and not data.single_task else math.inf
 
     def initialize(self, sample: Points) -> None:
         sample = replace(sample, x=self._split(sample.x)[0])
@@ -99,6 +101,9 @@ class DeepKernelGP(WarpedRegressor):
 
     def _with_excess(self, h: Tensor, x: Tensor) -> Tensor:
         return h if self.range is None else torch.cat([h, self.range(x)], -1)
+
+    def _uncensored(self, h: Tensor, z: Tensor, support: Points) -> Tensor:
+        return z if support.censoring is None else self.gp.uncensored(h, z, support.present, support.censoring)
 
     def loss(self, episodes: Episodes) -> Tensor:
         if self.trains_on_query:
@@ -132,7 +137,7 @@ class DeepKernelGP(WarpedRegressor):
         context = self._context(h, x)
         y, log_scale = self.adapters.rescale(torch.cat([support.y, *targets], 1), state)
         z, log_slope = self.latent_in_training(y, torch.cat([context] + [context[:, n:]] * (len(targets) - 1), 1))
-        latent = Gaussian(*self.gp(h, z[:, :n], support.mask, *blocks))
+        latent = Gaussian(*self.gp(h, self._uncensored(h[:, :n], z[:, :n], support), support.mask, *blocks))
         losses = self.objective.loss(latent, z[:, n:], log_slope[:, n:] + log_scale, query) + self._penalty()
         return query.average(losses * self._weights(latent, context[:, n:]) if self.robust else losses)
 
@@ -152,9 +157,15 @@ class DeepKernelGP(WarpedRegressor):
         features = self.features(x)
         state, added = self.adapters.condition(features, support)
         h = self._join(features, added, x)
-        z = self.latent(self.adapters.rescale(support.y, state)[0], self._context(h, x))
-        posterior = state | self.gp.condition(self._with_excess(h, x), z[..., None], support.mask, *blocks)
-        return posterior | self.verdicts(support, posterior["outliers"]) if self.robust else posterior
+        z = self.latent(self.adapters.rescale(support.y, state)[0], self.faded(self._context(h, x), x))
+        h = self._with_excess(h, x)
+        posterior = state | self.gp.condition(h, self._uncensored(h, z, support)[..., None], support.mask, *blocks)
+        if self.robust:
+            # What a few tasks seem to share is itself in doubt, which matters less as the support grows.
+            points = posterior["mask"].sum(1, keepdim=True).double()
+            posterior["doubt"] = 1 + _DOUBT / (self.training_tasks * (2 + points))
+            posterior |= self.verdicts(support, posterior["outliers"])
+        return posterior
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         return self.target_distribution(*self.latent_gaussian(posterior, x), posterior)
@@ -166,19 +177,28 @@ class DeepKernelGP(WarpedRegressor):
         h = self._join(features, self.adapters(features, posterior), x)
         seen = self._with_excess(h, x)
         mean, variance = self.gp.marginals(posterior, seen, *blocks)
-        covariance = partial(self.gp.joint_covariance, posterior, seen, *blocks)
-        return Gaussian(mean[..., 0], variance, covariance), self._context(h, x)
+        latent = Gaussian(mean[..., 0], variance, partial(self.gp.joint_covariance, posterior, seen, *blocks))
+        if posterior.keys() & {"doubt", "inflation", "misfit"}:
+            factor = posterior.get("doubt", h.new_ones(1, 1)) * posterior.get("inflation", 1.0)
+            noise = posterior["misfit"] * (1 - trust(self.range(x))) if self.range and "misfit" in posterior else None
+            latent = latent.widened(factor, noise)
+        return latent, self.faded(self._context(h, x), x)
 
     def target_distribution(self, latent: Gaussian, context: Tensor, posterior: Posterior) -> Predictive:
         """The distribution of y, given that of z."""
-        if "inflation" in posterior:
-            latent = latent.widened(posterior["inflation"])
         return self.objective.output(self.adapters.restore(self.unwarp(latent, context), posterior))
 
-    def calibration(self, coverage: float) -> Posterior:
-        """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed."""
-        ratio = NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + min(max(coverage, 0.5), 0.9) / 2)
-        return {"inflation": torch.tensor([[ratio**2]], dtype=torch.float64)} if self.recalibrate else {}
+    def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
+        """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed.
+
+        A conditional warp holds much of the noise. Where it fades, the validation tasks' `misfit` takes its place.
+        """
+        held = min(max(coverage - sem, 0.5), 0.9)  # a few tasks, which also chose the checkpoint, vouch for less
+        ratio = NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + held / 2)
+        entries = {"inflation": ratio**2} if self.recalibrate else {}
+        if self.range is not None and self.warp is not None and self.warp.conditional:
+            entries["misfit"] = mse
+        return {name: torch.tensor([[value]], dtype=torch.float64) for name, value in entries.items()}
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return self.gp.diagnostics() | super().diagnostics()

@@ -8,20 +8,27 @@ from fsreg.nn.regressor import DataSummary
 
 _DRIFT = 1.5  # standard deviations of the target, one range past the training range
 _DRIFT_LENGTH = 0.5
+_TRUSTED = 0.05
 
 
 class TrainingRange(nn.Module):
-    """Gives how far each input lies past its training range, in widths of that range."""
+    """Gives how far each input lies past its training range, in widths of that range and times `rate`."""
 
     ends: Tensor
 
-    def __init__(self, data: DataSummary) -> None:
+    def __init__(self, data: DataSummary, rate: float) -> None:
         super().__init__()
+        self.rate = rate
         self.register_buffer("ends", torch.tensor(data.x_range, dtype=torch.float64), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         (low, high), x = self.ends, x.double()
-        return (x - x.clamp(low, high)) / (high - low).where(high > low, 1)
+        return self.rate * (x - x.clamp(low, high)) / (high - low).where(high > low, 1)
+
+
+def trust(excess: Tensor) -> Tensor:
+    """1 inside the training range, and 0 from a little way outside it."""
+    return (-excess.square().sum(-1) / _TRUSTED**2).exp()
 
 
 def drift(a: Tensor, b: Tensor) -> Tensor:

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsreg.distributions.linalg import JITTER, check_size, factorize, factorize_in_place, joint_log_density, whiten
-from fsreg.nn.extrapolation import drift, drift_variance
+from fsreg.errors import InputError
+from fsreg.nn.censoring import expected_targets
+from fsreg.nn.extrapolation import drift, drift_variance, trust
 from fsreg.nn.gross_errors import COMPANY, among_few, error_chance
 from fsreg.nn.kernels import Kernel, build_kernel
 from fsreg.nn.regressor import Posterior
@@ -33,7 +35,8 @@ class GaussianProcess(nn.Module):
     prediction, h may have columns past `width`: each input's excess over its training range, which adds a `drift`.
 
     Args:
-        modulation: Whether the standard deviations of the function and the noise are each log-linear in h.
+        modulation: Whether the last three features add to the mean, and to the log of the standard deviations of the
+            function and of the noise.
         robust: Whether to leave out gross errors, and to scale each task's variance by its own residuals, as a
             Student-t process does (Shah et al., 2014).
     """
@@ -68,8 +71,11 @@ class GaussianProcess(nn.Module):
         if self.mean_form == "kernel":
             self.anchors = nn.Parameter(torch.randn(1, _ANCHORS, width))
             self.anchor_weights = nn.Parameter(torch.zeros(_ANCHORS, outputs))
-        if self.modulation:
-            self.scale_layer = _zero_linear(width, 2)
+        if self.modulation and widths[0] < 3:
+            raise InputError(f"modulation takes three features from the backbone, which gives {widths[0]}")
+        self.slope_unit = (
+            2 / math.sqrt(width) if self.robust else 1.0
+        )  # so that the prior is on the slopes' joint effect
         if self.robust:
             self.log_degrees = nn.Parameter(torch.tensor(_STARTING_LOG_DEGREES))
         self.double()
@@ -82,9 +88,11 @@ class GaussianProcess(nn.Module):
         """All that the prior says of each point on its own."""
         h, excess = (h, None) if h.shape[-1] == self.width else h.tensor_split([self.width], -1)
         raw = self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
+        if excess is not None and self.noise_form == "learned":  # a line that falls must not reach zero
+            raw = raw.lerp(raw.maximum(self.raw_noise), 1 - trust(excess))
         amplitude, noise = None, F.softplus(raw)
         if self.modulation:
-            log_scales = _MOST_MODULATION * (self.scale_layer(h) / _MOST_MODULATION).tanh()
+            log_scales = _MOST_MODULATION * (h[..., self.widths[0] - 2 : self.widths[0]] / _MOST_MODULATION).tanh()
             amplitude, factor = log_scales.exp().unbind(-1)
             noise = noise * factor
         return _Points(h, (noise.square() + MIN_NOISE_VARIANCE).expand(h.shape[:2]), amplitude, excess)
@@ -111,8 +119,12 @@ class GaussianProcess(nn.Module):
     def mean(self, h: Tensor) -> Tensor:
         """m(h), `(tasks, points, outputs)`. The `kernel` form extrapolates as the GP itself does."""
         h = h if h.shape[-1] == self.width else h[..., : self.width]
+        mean = self._plain_mean(h)
+        return mean + h[..., self.widths[0] - 3, None] if self.modulation else mean
+
+    def _plain_mean(self, h: Tensor) -> Tensor:
         if self.mean_form == "linear":
-            return self.level + self.mean_layer(h)
+            return self.level.add(self.mean_layer(h), alpha=self.slope_unit)
         if self.mean_form == "kernel":
             return self.level + self.kernel(h, self.anchors.expand(len(h), -1, -1)) @ self.anchor_weights
         return (self.level if self.mean_form == "constant" else h.new_zeros(self.outputs)).expand(*h.shape[:2], -1)
@@ -145,7 +157,23 @@ class GaussianProcess(nn.Module):
     @torch.no_grad()
     def outliers(self, h: Tensor, z: Tensor, mask: Tensor) -> Tensor:
         """Each target's probability of being a gross error. `z` is a single output, `(tasks, points)`."""
-        return among_few(lambda few: (self.covariance(few), self.mean(few)[..., 0]), h, z, mask)
+
+        def judge(z: Tensor, h: Tensor, mask: Tensor) -> Tensor:
+            return error_chance(self.covariance(h), z - self.mean(h)[..., 0], z, mask)
+
+        return among_few(judge, z, h, mask)
+
+    def uncensored(self, h: Tensor, z: Tensor, mask: Tensor, sides: Tensor) -> Tensor:
+        """`z`, with each limit replaced by the expectation of the target past it."""
+
+        def expect(z: Tensor, h: Tensor, mask: Tensor, sides: Tensor) -> Tensor:
+            covariance, mean, exact = self.covariance(h), self.mean(h)[..., 0], mask & (sides == 0)
+            believed = mask & (error_chance(covariance, z - mean, z, exact) < 0.5)
+            return mean + expected_targets(covariance, z - mean, believed, sides)
+
+        with torch.no_grad():
+            expected = among_few(expect, z, h, mask, sides)
+        return z.where(sides == 0, expected)
 
     def forward(self, h: Tensor, z: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """`condition` on the first points, whose single output is `z`, and then `marginals` of the others.
@@ -220,9 +248,7 @@ class GaussianProcess(nn.Module):
         if not self.robust:
             return 0.0
         prior = 2 * (self.log_degrees - _STARTING_LOG_DEGREES).square()
-        if self.mean_form == "linear":
-            prior = prior + 4 * self.mean_layer.weight.square().sum()
-        return prior + 8 * self.scale_layer.weight.square().sum() if self.modulation else prior
+        return prior + 4 * self.mean_layer.weight.square().sum() if self.mean_form == "linear" else prior
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return {"noise": self._last_noise.sqrt().mean(), "jitter": JITTER * self._last_diagonal.mean()}

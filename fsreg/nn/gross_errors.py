@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsreg.distributions.linalg import factorize, whiten
+from fsreg.distributions.linalg import precision_of
 from fsreg.pieces import in_pieces
 
 COMPANY = 64
@@ -22,17 +22,12 @@ def gross_log_density(y: Tensor, prior: float) -> Tensor:
     return math.log(prior / math.pi) - y.square().log1p()
 
 
-def among_few(prior: Callable[[Tensor], tuple[Tensor, Tensor]], h: Tensor, z: Tensor, mask: Tensor) -> Tensor:
-    """`error_chance` in tasks of any size. `prior` gives the covariance and the mean of the targets at inputs `h`."""
-
-    def judge(h: Tensor, z: Tensor, mask: Tensor) -> Tensor:
-        covariance, mean = prior(h)
-        return error_chance(covariance, z - mean, z, mask)
-
+def among_few(function: Callable[..., Tensor], z: Tensor, *others: Tensor) -> Tensor:
+    """`function(z, *others)`, a value for each point, with each task cut into tasks of at most `COMPANY` points."""
     tasks, points = z.shape
     if points <= COMPANY:
-        return judge(h, z, mask) if points else torch.zeros_like(z)
-    return in_pieces(judge, *map(_cut, (h, z, mask)), numbers_each=COMPANY**2).reshape(tasks, -1)[:, :points]
+        return function(z, *others) if points else z
+    return in_pieces(function, *map(_cut, (z, *others)), numbers_each=COMPANY**2).reshape(tasks, -1)[:, :points]
 
 
 def _cut(values: Tensor) -> Tensor:
@@ -53,12 +48,16 @@ def error_chance(covariance: Tensor, residual: Tensor, z: Tensor, mask: Tensor) 
         residual: `z` less its prior mean.
     """
     points, count = z.shape[1], mask.sum(1, keepdim=True)
-    inverse = whiten(factorize(covariance, mask), torch.eye(points, dtype=z.dtype, device=z.device))
-    precision, residual = inverse.mT @ inverse, residual.where(mask, 0)
+    precision, residual = precision_of(covariance, mask), residual.where(mask, 0)
+    # An error's neighbours are badly predicted too, but they are not far from the task's level.
+    level = residual.sum(1, keepdim=True) / count.clamp(min=1)
+    remoteness = 1 + (residual - level).square() / covariance.diagonal(dim1=1, dim2=2).where(mask, 1)
     places, picks, found = torch.arange(points, device=z.device), [], []
     for _ in range(min(points // 2, _most_errors(points))):
         weights, diagonal = (precision * residual[:, None]).sum(2), precision.diagonal(dim1=1, dim2=2)
-        surprise, worst = (weights.square() / diagonal).where(mask, 0).max(1, keepdim=True)
+        surprises = (weights.square() / diagonal).where(mask, 0)
+        worst = (surprises * remoteness).argmax(1, keepdim=True)
+        surprise = surprises.gather(1, worst)
         pick, own = places == worst, diagonal.gather(1, worst)
         found.append(torch.cat([surprise, own, (weights * residual).sum(1, keepdim=True), z.gather(1, worst)], 1))
         picks.append(pick)

@@ -26,7 +26,7 @@ class Members(Regressor):
     def __init__(self, model: DeepKernelGP, members: int) -> None:
         super().__init__()
         self.models, self.members, self.trains_on_query = nn.ModuleList([model]), members, model.trains_on_query
-        self.reads_blocks = model.reads_blocks
+        self.reads_blocks, self.takes_censoring = model.reads_blocks, model.takes_censoring
 
     def each(self) -> list[DeepKernelGP]:
         return cast(list[DeepKernelGP], list(self.models))
@@ -78,15 +78,20 @@ class Members(Regressor):
         return posterior | {"share": self._is_member(fold).double()} if len(self.models) > 1 else posterior
 
     def _split(self, posterior: Posterior) -> list[Posterior]:
+        """Each member's posterior, with the entries that all share."""
         return [
-            {name.removeprefix(f"{k}/"): v for name, v in posterior.items() if name.startswith(f"{k}/")}
+            {
+                name.removeprefix(f"{k}/"): v
+                for name, v in posterior.items()
+                if name.startswith(f"{k}/") or "/" not in name
+            }
             for k in range(len(self.models))
         ]
 
     def _pooled(self, posterior: Posterior) -> Posterior:
-        """The first member's posterior, with what all say of the support, and the calibration."""
+        """The first member's posterior, with what all say of the support."""
         parts = self._split(posterior)
-        pooled = parts[0] | {name: value for name, value in posterior.items() if "/" not in name}
+        pooled = dict(parts[0])
         if "outliers" in pooled:
             pooled["outliers"] = _average(posterior["share"], [part["outliers"] for part in parts])
         if "lifted" in pooled:
@@ -110,8 +115,9 @@ class Members(Regressor):
     def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
         self.each()[0].control_solver(episodes, average)
 
-    def calibration(self, coverage: float) -> Posterior:
-        return self.each()[0].calibration(coverage)
+    def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
+        """Validation scores one member at a time, and together they cover more. That is margin enough."""
+        return self.each()[0].calibration(coverage, 0.0, mse)
 
     @torch.no_grad()
     def diagnostics(self) -> dict[str, Tensor | float]:

@@ -36,17 +36,19 @@ class Density:
 
 
 class RobustDensity(Density):
-    """`Density`, where a target at a bound scores all the probability past it, and a gross error costs little."""
+    """`Density`, where a bound or a limit scores all the probability past it, and a gross error costs little."""
 
     def build(self, data: DataSummary) -> None:
         self.bounds = Bounds(data)
 
     def targets(self, query: Points) -> list[Tensor]:
         side = self.bounds.side(query)
-        return [query.continuous_y.where(side == 0, query.y - side * self.bounds.margin)]
+        y = query.continuous_y.where(side == 0, query.y - side * self.bounds.margin)
+        return [y if query.censoring is None else y.where(query.censoring == 0, query.y)]
 
     def loss(self, latent: Gaussian, z: Tensor, log_slope: Tensor, query: Points) -> Tensor:
         side = self.bounds.side(query)
+        side = side if query.censoring is None else side.where(query.censoring == 0, query.censoring)
         past = torch.special.ndtr(side * (latent.mean - z) / latent.std).add(_SMALLEST_MASS).log()
         return -(latent.log_prob(z) + log_slope).where(side == 0, past).logaddexp(gross_log_density(query.y, _GROSS))
 

@@ -27,6 +27,7 @@ class DataSummary:
         period: After this much a circular target repeats; it lies in [0, period).
         single_task: Whether the data is one regression problem, and not many tasks.
         training_points: Labelled points in the training split.
+        training_tasks: How many tasks they are of. 0 if tasks are generated, or cut from a series.
         grid: If all training targets lie on an even grid: the lowest, the highest and the step.
         blocks: The wide groups of features, such as a fingerprint, with which an input ends.
         bounds: The lowest and highest possible target, each infinite if there is none.
@@ -43,6 +44,7 @@ class DataSummary:
     period: float | None = None
     single_task: bool = False
     training_points: int = 0
+    training_tasks: int = 0
     grid: list[float] | None = None
     bounds: tuple[float, float] | None = None
     blocks: list[Block] = field(default_factory=list)
@@ -108,8 +110,14 @@ class Regressor(nn.Module, ABC):
     def control_solver(self, episodes: Episodes, average: Callable[[Tensor], Tensor]) -> None:
         """Called every few steps, for a method with a numerical solver to check. `average` reduces over ranks."""
 
-    def calibration(self, coverage: float) -> Posterior:
-        """Entries to add to every posterior, given how often the 90% intervals held on the validation tasks."""
+    def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
+        """Entries to add to every posterior, given the validation tasks' scores.
+
+        Args:
+            coverage: How often the 90% intervals held.
+            sem: The standard error of that.
+            mse: The mean squared error, standardised.
+        """
         return {}
 
     def diagnostics(self) -> dict[str, Tensor | float]:

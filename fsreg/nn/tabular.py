@@ -13,6 +13,7 @@ from fsreg.nn.regressor import DataSummary
 
 _GATE_RATE = 3.0  # gates learn this much faster than the layers, and so drop a useless input before it is memorised
 _FEATURE_SCALE = 3.0  # brings the starting features near the size of the inputs
+_MODULATING = 3
 _BLUR = 0.7
 _OVERHANG = 0.25  # of an input's range
 
@@ -31,7 +32,7 @@ class TabularNet(Recorded, nn.Module):
 
     Args:
         widths: Units in each hidden layer.
-        features: The network's outputs.
+        features: The network's outputs, beside three more that start at zero, for a GP's `modulation`.
         waves: Waves of each input that has more than two values.
     """
 
@@ -39,12 +40,13 @@ class TabularNet(Recorded, nn.Module):
     start: Tensor
     limits: Tensor
     varies: Tensor
+    units: Tensor
 
-    def __init__(self, *, widths: tuple[int, ...] | list[int] = (48, 48), features: int = 8, waves: int = 4) -> None:
+    def __init__(self, *, widths: tuple[int, ...] | list[int] = (48, 48), features: int = 4, waves: int = 4) -> None:
         super().__init__()
         if not widths or min(*widths, features, waves) < 1:
             raise InputError("a TabularNet's widths, features and waves must be at least 1")
-        self.sizes, self.waves = [*widths, features], waves
+        self.sizes, self.waves = [*widths, features + _MODULATING], waves
 
     def build(self, data: DataSummary) -> int:
         """Create the parameters, and return the width of the output."""
@@ -67,12 +69,20 @@ class TabularNet(Recorded, nn.Module):
         self.first = nn.Parameter(torch.empty(inputs, 1 + self.waves, self.sizes[0]).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(self.sizes[0]).uniform_(-bound, bound))
         self.layers = nn.ModuleList(map(nn.Linear, self.sizes[:-1], self.sizes[1:]))
+        for weights in self.layers[-1].parameters():
+            weights.data[-_MODULATING:] = 0
+        self.register_buffer(
+            "units",
+            torch.tensor([_FEATURE_SCALE] * (self.sizes[-1] - _MODULATING) + [1.0] * _MODULATING),
+            persistent=False,
+        )
         self.float()
         return inputs + self.sizes[-1]
 
     def initialize(self, sample: Points) -> None:
-        if sample.size > 1:
-            self.varies.copy_(((sample.x != sample.x[:, :1]) & sample.present[..., None]).any(1).any(0))
+        real = sample.present[..., None]
+        varies = (sample.x.where(real, -math.inf).amax(1) > sample.x.where(real, math.inf).amin(1)).any(0)
+        self.varies.copy_(varies | (len(sample.x) < 2))
 
     def forward(self, x: Tensor) -> Tensor:
         """`(tasks, points, inputs)` to `(tasks, points, inputs + features)`."""
@@ -86,7 +96,7 @@ class TabularNet(Recorded, nn.Module):
         hidden = seen @ direct[:, 0] + waves @ by_wave.flatten(0, 1) + self.bias
         for layer in self.layers:
             hidden = layer(nn.functional.silu(hidden))
-        return torch.cat([x * gate, _FEATURE_SCALE * hidden.float()], -1)
+        return torch.cat([x * gate, self.units * hidden], -1)
 
     def negative_log_prior(self) -> Tensor:
         weights = torch.cat([self.first.flatten(), *(layer.weight.flatten() for layer in self.layers)])  # type: ignore[operator]

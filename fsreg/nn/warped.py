@@ -6,6 +6,7 @@ from torch import Tensor
 from fsreg.distributions import Gaussian, Predictive, Warped
 from fsreg.episodes import Episodes, Points
 from fsreg.nn.bounds import Bounds
+from fsreg.nn.extrapolation import TrainingRange, trust
 from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 from fsreg.nn.warps import Warp
 
@@ -18,14 +19,25 @@ class WarpedRegressor(Regressor):
 
     warp: Warp | None
     robust = False
+    drift = 1.0
 
-    def build_target(self, data: DataSummary, context: int) -> None:
-        """Create the bounds, and the warp for a context of this width."""
+    def build_target(self, data: DataSummary, context: int, *, learned: bool) -> None:
+        """Create the bounds, the training range, and the warp for a context of this width.
+
+        Args:
+            learned: Whether the kernel reads a learned map of the inputs. Otherwise it knows how to extrapolate.
+        """
+        learned = learned or (self.warp is not None and self.warp.conditional)
+        self.range = TrainingRange(data, self.drift) if data.x_range and learned and self.drift else None
         self.bounds = Bounds(data)
         if self.warp is not None:
             self.warp.build(context)
             if data.y_range:
                 self.warp.set_range(*data.y_range)
+
+    def faded(self, context: Tensor, x: Tensor) -> Tensor:
+        """The warp's context in prediction, where `x` may lie outside the training range."""
+        return context if self.range is None or self.warp is None else self.warp.faded(context, trust(self.range(x)))
 
     def verdicts(self, support: Points, outliers: Tensor) -> Posterior:
         """What a robust method's posterior says of the support, given each point's chance of being a gross error."""

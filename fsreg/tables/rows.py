@@ -20,6 +20,8 @@ from fsreg.tables.values import infer_kind, read_column, read_values
 
 log = logging.getLogger(__name__)
 
+_STRAY, _STRAYS = 0.002, 0.03  # shares of the rows: of one value that may be off the grid, and of all such values
+
 
 @dataclass
 class LabelledRows:
@@ -142,11 +144,14 @@ def target_resolution(y: np.ndarray) -> float | None:
     """The width over which to spread each target so that it has a density, or None if targets hardly repeat.
 
     That is the step of the grid that they lie on. Where one value is common among otherwise fine ones, as zero is in
-    rainfall, it is a fiftieth of their spread.
+    rainfall, it is a fiftieth of their spread. A few rare values off the grid of the others do not count.
     """
     values, counts = np.unique(y, return_counts=True)
     if len(values) < 2 or len(values) > 0.9 * len(y):
         return None
+    common = np.flatnonzero(counts > max(1, _STRAY * len(y)))
+    if len(common) > 1 and counts[common].sum() >= (1 - _STRAYS) * len(y):
+        values = values[common]
     span, gaps = np.ptp(values), np.diff(values)
     gaps = gaps[gaps > 1e-12 * span]  # 0.3 and 0.1 + 0.2 are one value
     steps = (gaps.min() / parts for parts in range(1, 6))

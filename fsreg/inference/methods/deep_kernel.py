@@ -30,6 +30,7 @@ class DKT(TrainedModel):
         robust: For real measurements. Leave out gross errors, follow each task's own noise, keep to the target's
             bounds, and train for the size of the errors as well as the likelihood.
         members: Models that train side by side, each without some of a table's tasks, and predict as one.
+        drift: How fast uncertainty grows past the training inputs' range, as a multiple of the usual. 0 turns it off.
         support_scaling: Centre and scale each task's targets by its support. `relative` suits prices, whose
             spread grows with their level.
         summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
@@ -56,6 +57,7 @@ class DKT(TrainedModel):
         modulation: bool = False,
         robust: bool = False,
         members: int = 1,
+        drift: float = 1.0,
         support_scaling: Literal["absolute", "relative"] | None = None,
         summary_features: int = 0,
         neighbor_features: int = 0,
@@ -79,6 +81,7 @@ class DKT(TrainedModel):
         gp = GaussianProcess(kernel, input_kernel, mean, noise, modulation=modulation, robust=robust)
         backbone, marginal = MLP() if backbone is None else backbone, objective == "marginal"
         regressor = DeepKernelGP(backbone, gp, adapters, score, marginal=marginal, recalibrate=recalibrate)
+        regressor.drift = drift
         super().__init__(regressor if members == 1 else Members(regressor, members), **kwargs)
 
     @property

@@ -23,6 +23,7 @@ class VariationalGP(TrainedModel):
         start_noise: The noise's starting standard deviation, in standard deviations of the target.
         warp: A warp of the targets, as in NGGP.
         robust: Leave out gross errors, and keep to the target's bounds.
+        drift: How fast uncertainty grows past the training inputs' range, as a multiple of the usual. 0 turns it off.
     """
 
     regressor: LatentGP
@@ -35,10 +36,11 @@ class VariationalGP(TrainedModel):
         start_noise: float = 0.3,
         warp: Warp | None = None,
         robust: bool = False,
+        drift: float = 1.0,
         **kwargs: Any,
     ) -> None:
         regressor.set_output(inducing=inducing, start_noise=start_noise, warp=warp)
-        regressor.robust = robust
+        regressor.robust, regressor.drift = robust, drift
         super().__init__(regressor, **kwargs)
 
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
-from fsreg.nn.extrapolation import TrainingRange, drift_variance
+from fsreg.nn.extrapolation import drift_variance
 from fsreg.nn.features import Features
 from fsreg.nn.gp import MIN_NOISE_VARIANCE
-from fsreg.nn.gross_errors import among_few
+from fsreg.nn.gross_errors import among_few, error_chance
 from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.variational.layer import JITTER, identity_like
 from fsreg.nn.variational.maps import LatentMap, Lengthscales
@@ -62,9 +62,7 @@ class LatentGP(WarpedRegressor):
         inducing = count_inducing(self.asked_inducing, INDUCING, data, option="inducing")
         self.map.build(width, data)
         self.build_output(inducing)
-        self.build_target(data, width)
-        is_stationary = isinstance(self.map, Lengthscales) and not self.has_backbone
-        self.range = TrainingRange(data) if data.x_range and not is_stationary else None
+        self.build_target(data, width, learned=self.has_backbone or not isinstance(self.map, Lengthscales))
 
     @abstractmethod
     def build_output(self, inducing: int) -> None:
@@ -124,24 +122,28 @@ class LatentGP(WarpedRegressor):
 
     @torch.no_grad()
     def _outliers(self, features: Tensor, z: Tensor, mask: Tensor) -> Tensor:
-        def prior(few: Tensor) -> tuple[Tensor, Tensor]:
-            covariance = self.output_covariance(self.map(few)[0].mean)
-            return covariance + self.noise * identity_like(covariance), few.new_zeros(())
+        def judge(z: Tensor, features: Tensor, mask: Tensor) -> Tensor:
+            covariance = self.output_covariance(self.map(features)[0].mean)
+            return error_chance(covariance + self.noise * identity_like(covariance), z, z, mask)
 
-        return among_few(prior, features, z, mask)
+        return among_few(judge, z, features, mask)
 
     def condition(self, support: Points) -> Posterior:
+        if self.range is not None:  # so far out, the map would put a point among others that it has nothing to do with
+            support = replace(support, mask=support.present & (drift_variance(self.range(support.x)) < 1))
         if not self.robust:
             return self.absorb(support)
         features = self.encode(support.x)
-        outliers = self._outliers(features, self.latent(support.y, features), support.present)
+        outliers = self._outliers(features, self.latent(support.y, self.faded(features, support.x)), support.present)
         return self.absorb(replace(support, mask=support.present & (outliers < 0.5))) | self.verdicts(support, outliers)
 
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         features, numbers = self.encode(x), len(x) * self.prediction_draws * NUMBERS_A_POINT
         mean, variance = in_pieces(lambda piece: self.moments(posterior, piece), features, numbers_each=numbers, dim=1)
-        variance = variance.clamp(min=0) + self.noise + (0 if self.range is None else drift_variance(self.range(x)))
-        return self.unwarp(Gaussian(mean, variance), features)
+        variance = (
+            variance.clamp(min=0) + self.noise + (0 if self.range is None else drift_variance(self.range(x)).log1p())
+        )
+        return self.unwarp(Gaussian(mean, variance), self.faded(features, x))
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return super().diagnostics() | {"noise": self.noise.detach().sqrt(), "jitter": JITTER}

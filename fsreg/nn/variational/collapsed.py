@@ -65,7 +65,7 @@ class CollapsedGP(LatentGP):
         for start in range(0, support.size, at_once):
             points = support.columns(slice(start, start + at_once))
             features = self.encode(points.x)
-            z = self.latent(points.y, features)
+            z = self.latent(points.y, self.faded(features, points.x))
             r, psi2 = self._statistics(self.map(features)[0], points.masked(z), points.mask)
             projected, precision = projected + r / noise, precision + psi2 / noise
         factor = cholesky(precision)

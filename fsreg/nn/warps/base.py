@@ -45,6 +45,10 @@ class Warp(Recorded, nn.Module, ABC):
     def _to_latent_in_training(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         return self._to_latent(y, context)
 
+    def faded(self, context: Tensor, trust: Tensor) -> Tensor:
+        """A context in which what the warp learned from the features fades to y = z as `trust` falls from 1 to 0."""
+        return context
+
     def control_error(self, losses: Callable[[], Tensor], average: Callable[[Tensor], Tensor]) -> None:
         """For a warp with a numerical solver: tune it by the tasks' `losses`. `average` reduces over ranks."""
 

@@ -31,7 +31,7 @@ class SplineWarp(Warp):
         return {} if self.conditional else {"width": "the warp is not conditional"}
 
     def build(self, features: int) -> None:
-        outputs = self.layers * (3 * self.bins - 1)
+        self.features, outputs = features, self.layers * (3 * self.bins - 1)
         self.log_tail = nn.Parameter(torch.zeros(()))
         self.shared = nn.Parameter(torch.zeros(outputs))
         if self.conditional:
@@ -40,8 +40,15 @@ class SplineWarp(Warp):
             # tanh keeps the knots bounded on features unlike any seen in training
             self.conditioner = nn.Sequential(nn.Linear(features, self.width), nn.Tanh(), last)
 
+    def faded(self, context: Tensor, trust: Tensor) -> Tensor:
+        return torch.cat([context, trust[..., None]], -1) if self.conditional else context
+
     def _splines(self, context: Tensor) -> list[MonotonicRQSTransform]:
-        knots = self.shared + self.conditioner(context) if self.conditional else self.shared
+        knots: Tensor = self.shared
+        if self.conditional and context.shape[-1] > self.features:
+            knots = (knots + self.conditioner(context[..., :-1])) * context[..., -1:]
+        elif self.conditional:
+            knots = knots + self.conditioner(context)
         sizes = [self.bins, self.bins, self.bins - 1]
         return [MonotonicRQSTransform(*one.split(sizes, -1), bound=self.bound) for one in knots.chunk(self.layers, -1)]
 
