@@ -13,4 +13,4 @@ model:
   init_args:
     lr: 0.005
 trainer:
-  max_steps: 1000
+  max_steps: 600

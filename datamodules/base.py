@@ -35,6 +35,7 @@ class EvaluationSet:
         unit: Scores are reported in multiples of this. The model never sees it.
         standardized: Whether to add the scores that papers on single tasks report.
         against_support: Whether to add `r2`, the share of the support's mean's squared error that the model removes.
+        joint: Whether to add `joint_nll`, whose cost is cubic in the query.
         criterion: In validation, the score that chooses the checkpoint, if the model has it.
         meaning: What its scores measure, in words.
         outcome: Of several targets, the one that it scores.
@@ -47,6 +48,7 @@ class EvaluationSet:
     unit: float = 1.0
     standardized: bool = False
     against_support: bool = False
+    joint: bool = True
     criterion: str = "nll"
     meaning: str = ""
     outcome: int = 0

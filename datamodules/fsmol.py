@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from fsreg.inputs.wide import TaskNumbers
 
 TEST_SUPPORTS = {"heldout": 16, "support_32": 32, "support_64": 64, "support_128": 128}
 _VALIDATION_SUPPORT, _VALIDATION_QUERY = 32, 100
+_SCORES: dict[str, Any] = {"against_support": True, "joint": False}
 _FULL_WEIGHT = 200  # rows
 
 
@@ -45,23 +48,26 @@ class FSMol(EpisodicData):
         )
         scored, sets = Stratified(*test, active=torch.tensor(parts["test"]["active"].to_numpy() == 1)), {}
         for name, support in TEST_SUPPORTS.items():
-            assays = scored.sizes.argsort(stable=True)  # like sizes together need little padding
-            if len(assays := assays[scored.sizes[assays] > support]):
+            if len(assays := (scored.sizes > support).nonzero()[:, 0]):
                 episodes = len(assays) * max(1, round(self.test_tasks / len(assays)))
                 query = scored.largest - support
-                sets[name] = EvaluationSet(scored.select(assays), episodes, support, query, against_support=True)
+                sets[name] = EvaluationSet(scored.select(assays), episodes, support, query, **_SCORES)
         if not sets:
             raise InputError(f"{source} has no test assay of more than {TEST_SUPPORTS['heldout']} molecules")
         validation = (Groups(*valid), self.validation_tasks, _VALIDATION_SUPPORT, _VALIDATION_QUERY)
         return Splits(
             train=BySize(*train).varying(self.min_support),
-            validation=EvaluationSet(*validation, against_support=True, criterion="crps"),
+            validation=EvaluationSet(*validation, **_SCORES, criterion="crps"),
             test=sets,
             encoder=encoder,
             source=source,
             fingerprint=fingerprint(*(tensor.numpy() for part in (train, valid, test) for tensor in part[1:])),
             task_column="task",
         )
+
+    def batches(self, chosen: EvaluationSet, name: str, rank: int = 0, ranks: int = 1) -> Iterator[Episodes]:
+        for episodes in super().batches(chosen, name, rank, ranks):  # assays differ twentyfold in size
+            yield replace(episodes, query=episodes.query.columns(slice(int(episodes.query.present.sum(1).max()))))
 
 
 def fit_encoder(rows: pd.DataFrame) -> TableEncoder:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from fsreg.nn.blocks import MAX_BINS, pack, score_level, unpack
-from fsreg.pieces import in_pieces
 
 MAX_TASKS_AN_INPUT = 128
 
@@ -44,12 +43,7 @@ class Measurements:
 
     def look_up(self, identities: Tensor, tasks: Tensor | None) -> Tensor:
         """The packed entries of each input, `(rows, width)`, without those of the row's own task."""
-
-        def piece(identities: Tensor, own: Tensor) -> Tensor:
-            slots = torch.searchsorted(self.identities, identities)[:, None] + torch.arange(self.width)
-            inside = slots.clamp(max=len(self.entries) - 1)
-            found, entries = (slots == inside) & (self.identities[inside] == identities[:, None]), self.entries[inside]
-            return entries.where(found & (unpack(entries)[0] != own[:, None]), 0)
-
-        own = torch.full_like(identities, -1) if tasks is None else tasks
-        return in_pieces(piece, identities, own, numbers_each=self.width)
+        slots = torch.searchsorted(self.identities, identities)[:, None] + torch.arange(self.width)
+        inside = slots.clamp(max=len(self.entries) - 1)
+        found, entries = (slots == inside) & (self.identities[inside] == identities[:, None]), self.entries[inside]
+        return entries.where(found if tasks is None else found & (unpack(entries)[0] != tasks[:, None]), 0)

@@ -11,7 +11,7 @@ from fsreg.inputs.cache import as_rows, cached, digest
 from fsreg.inputs.measurements import Measurements
 from fsreg.inputs.wide import WideColumn
 from fsreg.nn.blocks import Block, pack
-from fsreg.pieces import in_pieces
+from fsreg.pieces import piece_size
 from fsreg.tables.cells import as_text
 from fsreg.tables.formats import ParseOptions
 from fsreg.tables.names import quote_cell
@@ -51,10 +51,14 @@ class MoleculeColumn(WideColumn):
         identity, descriptors, bins, counts = (
             torch.from_numpy(molecules[name].copy()) for name in MOLECULE.fields or ()
         )
-        features = torch.cat([descriptors, in_pieces(pack, bins, counts, numbers_each=SLOTS)], 1)[rows]
-        if self.measurements is None:
-            return features
-        return torch.cat([features, self.measurements.look_up(identity[rows], tasks)], 1)
+        x = torch.empty(len(rows), len(DESCRIPTORS) + sum(block["width"] for block in self.blocks), dtype=torch.float32)
+        for piece in torch.arange(len(rows)).split(piece_size(x.shape[1])):  # in place, as `x` may be large
+            own = torch.from_numpy(rows)[piece]
+            parts = [descriptors[own], pack(bins[own], counts[own])]
+            if self.measurements:
+                parts.append(self.measurements.look_up(identity[own], None if tasks is None else tasks[piece]))
+            x[piece] = torch.cat(parts, 1)
+        return x
 
     def unfamiliar(self, below: Tensor, above: Tensor) -> Tensor:
         return (below | above)[:, : len(DESCRIPTORS)].any(1)

@@ -66,7 +66,8 @@ class ScoredModel(TrainedModel, LightningModule):
         """In training, a costly score is taken only if it chooses the checkpoint or a callback monitors it."""
         trainer: Any = self.trainer
         used = {f"val/{evaluation.criterion}", *(getattr(callback, "monitor", None) for callback in trainer.callbacks)}
-        return [name for name in ("crps", "joint_nll") if trainer.state.fn != "fit" or f"val/{name}" in used]
+        names = ("crps", "joint_nll") if evaluation.joint else ("crps",)
+        return [name for name in names if trainer.state.fn != "fit" or f"val/{name}" in used]
 
     def _score(self, episodes: Episodes, batch_idx: int, dataloader_idx: int = 0) -> None:
         _, evaluation, batches = self._scoring[dataloader_idx]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from fsreg.nn.blocks import level_score, unpack
 from fsreg.nn.regressor import Posterior
 
-_MOST_TASKS = 64
+_MOST_TASKS = 128
 _NEARNESS = 3  # the power of the similarity by which a missing value is filled in
 _FILL_PRIOR = 0.1
 
