@@ -45,7 +45,7 @@ class CrossFittedRidge:
 
         def solve(share: float, noise: float) -> tuple[float, Tensor]:
             covariance = shared + same * (share * shared + 2 * between) + noise * torch.eye(len(rows))
-            weights = _fold_weights(torch.cholesky_inverse(torch.linalg.cholesky(covariance)), target - level, fold)
+            weights = _fold_weights(torch.cholesky_inverse(torch.linalg.cholesky(covariance)), target, fold)
             errors = (shared * weights[fold]).sum(1) + level - target
             return float((errors - task_mean @ errors).abs().mean()), weights  # a support will tell its task's level
 
@@ -72,8 +72,13 @@ def _kernel(distance: Tensor) -> Tensor:
 
 
 def _fold_weights(precision: Tensor, y: Tensor, fold: Tensor) -> Tensor:
-    """The weights K⁻¹y without each fold in turn, and then with all, from the one inverse K⁻¹."""
-    weights = precision @ y
-    held = [fold == index for index in range(int(fold.max()) + 1)]
-    shifts = [precision[:, rows] @ torch.linalg.solve(precision[rows][:, rows], weights[rows]) for rows in held]
-    return torch.stack([*(weights - shift for shift in shifts), weights])
+    """The weights K⁻¹(y − ȳ) without each fold in turn, and then with all, from the one inverse K⁻¹.
+
+    Each has its own ȳ. Otherwise a fold's estimates would be low just when its targets are high, and give them away.
+    """
+    each = []
+    for index in range(int(fold.max()) + 2):
+        held = fold == index
+        weights = precision @ (y - y[~held].mean().nan_to_num())
+        each.append(weights - precision[:, held] @ torch.linalg.solve(precision[held][:, held], weights[held]))
+    return torch.stack(each)
