@@ -48,6 +48,7 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 10**9
 _CROSS_FITTED_EPISODES = {"tasks_per_step": 16, "support": 12, "query": 12, "min_support": 0}
+_MOLECULE_EPISODES = {"tasks_per_step": 8, "support": 32, "query": 16, "min_support": 0}
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
 _SINGLE_TASK_EPISODES = {"tasks_per_step": 1, "support": 300, "query": 100, "min_support": None}
 
@@ -69,7 +70,7 @@ class Table(EpisodicData):
         categorical: Columns of categories, even if they look like numbers. Their letter case counts.
         numeric: Columns that are inputs as numbers, even if they seem to number the rows.
         ignore: Columns that are not inputs.
-        smiles_column: Holds molecules as SMILES.
+        smiles_column: Holds molecules as SMILES. Members then train on 8 tasks a step, of 32 and 16 rows.
         image_column: Holds the paths of photos. A relative one starts at the table's folder.
         image_encoder: The frozen pretrained model that reads the photos: a name on the Hugging Face hub, or a folder.
         decimal: Whether `1,234` has a decimal `comma` or `point`. By default, as the table shows.
@@ -160,7 +161,8 @@ class Table(EpisodicData):
 
     def hold_out_for(self, members: int) -> None:
         if self.split == "task" and members != self.members:
-            vars(self).update(self._sizes(_CROSS_FITTED_EPISODES if members > 1 else _TASK_EPISODES), members=members)
+            cross_fitted = _MOLECULE_EPISODES if self.smiles_column else _CROSS_FITTED_EPISODES
+            vars(self).update(self._sizes(cross_fitted if members > 1 else _TASK_EPISODES), members=members)
             self.forget()
 
     def test_as_new_tasks(self, schema: Schema) -> None:

@@ -19,7 +19,7 @@ from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.kernels import RBF
 from fsreg.runs.folder import RunFolder
 from tests.fake_samples import MOLECULES, assays, write_dials
-from tests.helpers import QUICK, SEED, perturb
+from tests.helpers import QUICK, SEED, TRAIN, perturb, run_process
 
 pytestmark = pytest.mark.filterwarnings("ignore::fsreg.errors.CautionWarning")
 
@@ -121,6 +121,14 @@ def test_a_typo_in_the_support_is_left_out_and_named(model, rows):
     assert "gross error in row 3" in mistyped.caution[0]
 
 
+def test_a_limit_in_the_support_counts_as_a_value_past_it(model, rows):
+    known = rows[rows.task == "assay03"][:30]
+    limit = round(known.y.median(), 2)
+    low, floored = known[known.y < limit], known.y.clip(lower=limit)
+    as_limits = model.predict(known, floored.astype(str).where(known.y >= limit, f"<{limit}"), low).mean.mean()
+    assert as_limits < min(limit, model.predict(known, floored, low).mean.mean() - 0.1)
+
+
 def test_a_molecule_far_from_training_gets_a_caution_and_a_wider_interval(model, rows):
     known = rows[:20]
     prediction = model.predict(known, known.y, [MOLECULES[50], "C" * 60])
@@ -135,6 +143,16 @@ def test_a_model_that_reads_no_blocks_gets_the_ordinary_features(rows):
     support = Points(x, torch.randn(1, 5))
     blanked = replace(support, x=x * (torch.arange(x.shape[-1]) < len(data.schema.x_mean)))
     assert_close(*(model.condition(one).distribution(one.x).mean for one in (support, blanked)))
+
+
+def test_two_ranks_train_on_two_targets_with_limits(rows, tmp_path):
+    frame = rows[:300].assign(other=lambda frame: (-frame.y).round(2).astype(str).where(frame.y < 7, "<-7"))
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    data = [f"--data.path={tmp_path}/t.csv", "--data.task_column=task", "--data.target=[y,other]", "--data.support=6"]
+    ranks = ["--trainer.accelerator=cpu", "--trainer.devices=2", "--trainer.max_steps=3", "--trainer.logger=false"]
+    run_process(*TRAIN, "fit", "--config=molecules_nggp", f"--run_dir={tmp_path}/run", *data, *ranks, *QUICK)
+    scores = RunFolder(tmp_path / "run").read_results()["test"]
+    assert 0 < scores["heldout other"]["crps"]["mean"] < 2 * frame.y.std()
 
 
 @pytest.mark.parametrize("config", ["images_nggp", "images_dkt"])

@@ -69,7 +69,9 @@ def test_the_weights_without_a_fold_are_those_of_a_fit_without_it():
     covariance = points @ points.T + torch.eye(12)
     for index, weights in enumerate(_fold_weights(covariance.inverse(), y, fold)):
         kept = fold != index
-        expected = torch.zeros_like(y).masked_scatter(kept, torch.linalg.solve(covariance[kept][:, kept], y[kept] - y[kept].mean()))
+        expected = torch.zeros_like(y).masked_scatter(
+            kept, torch.linalg.solve(covariance[kept][:, kept], y[kept] - y[kept].mean())
+        )
         torch.testing.assert_close(weights, expected)
 
 
@@ -85,7 +87,10 @@ def test_a_tasks_level_cannot_be_read_off_its_estimates(same_photos):
     groups, correlations = torch.arange(12).repeat_interleave(6), []
     for _ in range(30):
         own = 0.8 * torch.randn(12, 64)[groups] + 0.6 * torch.randn(72, 64)
-        embeddings, y = (own[:6].repeat(12, 1) if same_photos else own) / 8, torch.randn(12)[groups] + 0.1 * torch.randn(72)
+        embeddings, y = (
+            (own[:6].repeat(12, 1) if same_photos else own) / 8,
+            torch.randn(12)[groups] + 0.1 * torch.randn(72),
+        )
         ridge = CrossFittedRidge.fit(embeddings, groups, y.double().numpy(), are_tasks=True)
         correlations.append(np.corrcoef(ridge.estimate(embeddings, groups)[:, 0], y)[0, 1])
     assert abs(np.mean(correlations)) < 0.35

@@ -1,5 +1,6 @@
 """The GP for inputs that end in blocks: photos' embeddings, and molecules' fingerprints and measurements."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from fsreg.distributions.linalg import check_size, factorize, factorize_in_place, whiten
 from fsreg.nn.blocks import Block
+from fsreg.nn.censoring import past_limits
 from fsreg.nn.extrapolation import drift, drift_variance
 from fsreg.nn.gp import MIN_NOISE_VARIANCE, GaussianProcess
 from fsreg.nn.gross_errors import COMPANY, error_chance
@@ -147,14 +149,19 @@ class BlockGP(GaussianProcess):
         return (self.start + self.shared + self.sets).index_select(0, self.active).index_select(1, self.active).exp()
 
     @torch.no_grad()
-    def _outliers(self, h: Tensor, z: Tensor, mask: Tensor, compared: list[Tensor]) -> Tensor:
-        """Judged before anything reads the targets, under the sets' mean variances."""
-        variances, chances = self._sets().mean(0).expand(len(h), 1, -1), [z[:, :0]]
+    def _among_few(
+        self, judge: Callable[..., Tensor], h: Tensor, compared: list[Tensor], z: Tensor, *others: Tensor
+    ) -> Tensor:
+        """`judge(covariance, mean, z, *others)` on a few points at a time, under a prior that reads no target."""
+        variances, results = self._sets().mean(0).expand(len(h), 1, -1), [z[:, :0]]
         for few in (slice(first, first + COMPANY) for first in range(0, z.shape[1], COMPANY)):
             rows = _Rows(h[:, few], h[:, few, :0])
             covariance = self._noisy(variances, self._terms(rows, rows, [c[:, few, few] for c in compared]), rows)[:, 0]
-            chances.append(error_chance(covariance, z[:, few] - self.mean(rows.h)[..., 0], z[:, few], mask[:, few]))
-        return torch.cat(chances, 1)
+            results.append(judge(covariance, self.mean(rows.h)[..., 0], *(part[:, few] for part in (z, *others))))
+        return torch.cat(results, 1)
+
+    def uncensored(self, h: Tensor, z: Tensor, mask: Tensor, sides: Tensor, blocks: Tensor) -> Tensor:  # type: ignore[override]
+        return z.where(sides == 0, self._among_few(past_limits, h, self._compare(blocks, blocks), z, mask, sides))
 
     def _read(self, h: Tensor, z: Tensor, present: Tensor, mask: Tensor, blocks: Tensor) -> Posterior:
         """The support's `spread`, the mean's level on it, and what it says of the related tasks."""
@@ -192,7 +199,7 @@ class BlockGP(GaussianProcess):
         mask = present = torch.ones_like(z, dtype=torch.bool) if mask is None else mask
         state = {"features": h, "blocks": blocks}
         if self.robust:
-            state["outliers"] = self._outliers(h, z, mask, compared)
+            state["outliers"] = self._among_few(_error_chance, h, compared, z, mask)
             mask = mask & (state["outliers"] < 0.5)
         state |= self._read(h, z, present, mask, blocks)
         rows, n = self._rows(state, h, blocks, compared), _MOST_WEIGHED
@@ -251,3 +258,7 @@ class BlockGP(GaussianProcess):
         near = torch.cat([self.shared, self.log_odds, torch.stack(list(self.raw.values()))])
         prior = 0.3 * near.square().sum() + 0.5 * self.sets.square().sum() + 2 * self.coupling.weight.square().sum()
         return prior + super().negative_log_prior()
+
+
+def _error_chance(covariance: Tensor, mean: Tensor, z: Tensor, mask: Tensor) -> Tensor:
+    return error_chance(covariance, z - mean, z, mask)

@@ -6,9 +6,16 @@ import torch
 from torch import Tensor
 
 from fsreg.distributions.linalg import precision_of
+from fsreg.nn.gross_errors import error_chance
 
 _ROUNDS = 5
 _DAMPING = 0.7
+
+
+def past_limits(covariance: Tensor, mean: Tensor, z: Tensor, mask: Tensor, sides: Tensor) -> Tensor:
+    """`expected_targets` under a prior with this `mean`, where gross errors have no say."""
+    believed = mask & (error_chance(covariance, z - mean, z, mask & (sides == 0)) < 0.5)
+    return mean + expected_targets(covariance, z - mean, believed, sides)
 
 
 @torch.no_grad()

@@ -103,7 +103,9 @@ class DeepKernelGP(WarpedRegressor):
         return h if self.range is None else torch.cat([h, self.range(x)], -1)
 
     def _uncensored(self, h: Tensor, z: Tensor, support: Points) -> Tensor:
-        return z if support.censoring is None else self.gp.uncensored(h, z, support.present, support.censoring)
+        if support.censoring is None:
+            return z
+        return self.gp.uncensored(h, z, support.present, support.censoring, *self._split(support.x)[1:])
 
     def loss(self, episodes: Episodes) -> Tensor:
         if self.trains_on_query:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fsreg.distributions.linalg import JITTER, check_size, factorize, factorize_in_place, joint_log_density, whiten
 from fsreg.errors import InputError
-from fsreg.nn.censoring import expected_targets
+from fsreg.nn.censoring import past_limits
 from fsreg.nn.extrapolation import drift, drift_variance, trust
 from fsreg.nn.gross_errors import COMPANY, among_few, error_chance
 from fsreg.nn.kernels import Kernel, build_kernel
@@ -167,9 +167,7 @@ class GaussianProcess(nn.Module):
         """`z`, with each limit replaced by the expectation of the target past it."""
 
         def expect(z: Tensor, h: Tensor, mask: Tensor, sides: Tensor) -> Tensor:
-            covariance, mean, exact = self.covariance(h), self.mean(h)[..., 0], mask & (sides == 0)
-            believed = mask & (error_chance(covariance, z - mean, z, exact) < 0.5)
-            return mean + expected_targets(covariance, z - mean, believed, sides)
+            return past_limits(self.covariance(h), self.mean(h)[..., 0], z, mask, sides)
 
         with torch.no_grad():
             expected = among_few(expect, z, h, mask, sides)
