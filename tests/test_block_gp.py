@@ -148,9 +148,10 @@ def test_a_model_that_reads_no_blocks_gets_the_ordinary_features(rows):
 def test_two_ranks_train_on_two_targets_with_limits(rows, tmp_path):
     frame = rows[:300].assign(other=lambda frame: (-frame.y).round(2).astype(str).where(frame.y < 7, "<-7"))
     frame.to_csv(tmp_path / "t.csv", index=False)
-    data = [f"--data.path={tmp_path}/t.csv", "--data.task_column=task", "--data.target=[y,other]", "--data.support=6"]
+    (tmp_path / "two.yaml").write_text("{extends: molecules_nggp, data: {init_args: {target: [y, other]}}}")
+    data = [f"--data.path={tmp_path}/t.csv", "--data.task_column=task", "--data.support=6"]
     ranks = ["--trainer.accelerator=cpu", "--trainer.devices=2", "--trainer.max_steps=3", "--trainer.logger=false"]
-    run_process(*TRAIN, "fit", "--config=molecules_nggp", f"--run_dir={tmp_path}/run", *data, *ranks, *QUICK)
+    run_process(*TRAIN, "fit", f"--config={tmp_path}/two.yaml", f"--run_dir={tmp_path}/run", *data, *ranks, *QUICK)
     scores = RunFolder(tmp_path / "run").read_results()["test"]
     assert 0 < scores["heldout other"]["crps"]["mean"] < 2 * frame.y.std()
 
