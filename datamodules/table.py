@@ -86,6 +86,8 @@ class Table(EpisodicData):
     """
 
     has_random_split = True
+    seen_tasks: np.ndarray | None = None
+    """Which tasks the starting model has trained on. They train again, and are never scored."""
     members = 1
     size, channels = 98, 3  # of photos
     is_new = False
@@ -186,7 +188,7 @@ class Table(EpisodicData):
             split = np.full(len(rows.y), TRAIN)
             folds = None if is_new else task_folds(rows, self.members, self.seed)
         else:
-            split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed)
+            split = split_rows(rows, self.split, held_out=self.held_out, seed=self.seed, unseen=self._unseen(rows))
         encoder, x, columns = self._encoded(rows, split == TRAIN)
         outcomes, exact = getattr(encoder, "outcomes", None), rows.y[(split == TRAIN) & ~rows.censoring.any(1)]
         if not len(exact):
@@ -218,6 +220,9 @@ class Table(EpisodicData):
         bounds = (-math.inf, math.inf) if outcomes else self.bounds  # each outcome keeps its own
         return replace(splits, task_column=self.task_column, bounds=bounds, period=self.period, table=table)
 
+    def _unseen(self, rows: LabelledRows) -> np.ndarray:
+        return np.ones(len(rows.task), bool) if self.seen_tasks is None else ~self.seen_tasks[rows.task]
+
     def _episodes(
         self, encoded: Rows, rows: LabelledRows, split: np.ndarray
     ) -> tuple[Sampler, EvaluationSet, dict[str, EvaluationSet]]:
@@ -225,7 +230,8 @@ class Table(EpisodicData):
         usual = few if self.time_column is None or self.members > 1 else self.support
         support, few = (usual, few) if self.test_support is None else (self.test_support,) * 2
         cut = Episodic(rows, encoded.x, encoded.y, self.time_column, support, max(self.query, 1), self.seed)
-        if (everything := split == TRAIN).all():
+        if (split == TRAIN).all():
+            everything = self._unseen(rows)
             validation = cut.scored(cut.whole_tasks(chosen=everything), self.validation_tasks, criterion="crps")
             test = {"heldout": cut.every_task(everything, self.test_tasks)}
             test |= cut.later_rows(everything, self.test_tasks, few)

@@ -21,16 +21,16 @@ _FORECAST = "forecasts: a task's next rows, from those just before them"
 _FROM_START = 0.75  # of the training episodes of tasks in time
 
 
-def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int) -> np.ndarray:
+def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int, unseen: np.ndarray) -> np.ndarray:
     """Each row's split, by `time`, `task` or `row`.
 
     By time, all tasks are cut at the same two moments, so that none shows the future of another. Tasks of one row
-    cannot be scored, so they are never held out.
+    cannot be scored, so they are never held out, and neither are tasks whose rows are not `unseen`.
     """
     if by == "time":
         distinct, units = len(np.unique(rows.time)), "different times"
     else:
-        scorable = np.unique(rows.unit[rows.sizes[rows.task] > 1] if by == "task" else rows.unit)
+        scorable = np.unique(rows.unit[(rows.sizes[rows.task] > 1) & unseen] if by == "task" else rows.unit)
         distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "different rows"
     count = max(1, int(held_out * distinct))
     if distinct < 3:
