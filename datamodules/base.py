@@ -175,10 +175,14 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         details["training_tasks"] = len(splits.train) if isinstance(splits.train, Groups) else 0
         x, y = splits.train.points()
         schema = Schema.fit(splits.encoder, x, y, bounds=splits.bounds, **details)
-        schema.ranges, schema.trained_tasks = fit_ranges(splits.encoder, x, y), self.trained_tasks()
+        schema.ranges, schema.trained_tasks = fit_ranges(splits.encoder, *self.vouched_for(x, y)), self.trained_tasks()
         if self.augmentation is not None and len(schema.shape) == 1:
             raise InputError("data.augmentation changes images, and this data has none")
         return schema
+
+    def vouched_for(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """From the training rows, those whose like needs no caution."""
+        return x, y
 
     def trained_tasks(self) -> Tensor | None:
         """Hashes by which a later test can tell the tasks that were trained on."""

@@ -27,6 +27,7 @@ from fsreg.inputs.molecules import MoleculeColumn, molecule_identities
 from fsreg.inputs.outcomes import Outcomes, stack
 from fsreg.inputs.photos import PhotoColumn, photo_identities
 from fsreg.inputs.pretrained import DEFAULT_ENCODER
+from fsreg.inputs.ranges import time_feature
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
 from fsreg.inputs.targets import usual
@@ -172,11 +173,21 @@ class Table(EpisodicData):
             super().test_as_new_tasks(schema)
         self.is_new, self.trained_encoder = True, schema.encoder
         self.forget()
+        rank_zero_only(log.info)("This is not the training table, so all of its tasks are tested.")
         assert self.splits.table is not None
         refuse_trained_tasks(self.splits.table, schema)
 
     def idle_options(self) -> dict[str, str]:
         return super().idle_options() | ({"held_out": "every task trains"} if self.members > 1 else {})
+
+    def vouched_for(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Forecasts are scored past the training rows, and are used as far again past the table's end."""
+        table, encoder = self.splits.table, self.splits.encoder
+        if self.split != "time" or table is None or (time := time_feature(encoder, self.time_column)) is None:
+            return x, y
+        later, outcomes = x[:: 1 + len(x) // 20_000].clone(), getattr(encoder, "outcomes", None)
+        later[:, time] += 2 * (table.x[:, time].max() - later[:, time].max())
+        return torch.cat([x, later]), table.y if outcomes is None else outcomes.to_model(table.x, table.y)
 
     def trained_tasks(self) -> Tensor | None:
         return None if self.splits.table is None or self.task_column is None else task_hashes(self.splits.table)
@@ -194,9 +205,10 @@ class Table(EpisodicData):
         if not len(exact):
             raise InputError(f"every training value of {self.target!r} is a limit: some must be measured values")
         resolution = None if outcomes else target_resolution(exact[usual(torch.from_numpy(exact)).numpy()])
-        rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
-        for reason in rows.left_out:
-            rank_zero_only(log.warning)(reason)
+        if not is_new:  # it was read as the training table first
+            rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
+            for reason in rows.left_out:
+                rank_zero_only(log.warning)(reason)
         origin = f"{self.path or 'data in memory'}: {len(x):,} rows"
         (values, row), further = stack(rows, x, outcomes), [] if folds is None else [folds.numpy()]
         is_plain = outcomes is None and values.censoring is None
@@ -355,19 +367,18 @@ class Table(EpisodicData):
         )
         train, validation, test = (f"{(split == part).sum():,}" for part in (TRAIN, VALIDATION, TEST))
         division = f"Split by {self.split}: {train} rows to train, {validation} to validate and {test} to test."
-        if self.is_new:
-            division = "All tasks are tested."
-        elif self.members > 1:
+        if self.members > 1:
             division = f"Every task trains. Each of {self.members} members holds some out, and is scored on those."
         step = f", taken as rounded to {resolution:.3g}" if resolution else ""
         targets = []
         for name, y, sides, written in zip(self.targets, rows.targets.T, rows.censoring.T, rows.formats, strict=True):
             unit = f" {written.unit}".replace(DURATION, "seconds").rstrip()
             limits = f"; {np.count_nonzero(sides):,} are limits" if sides.any() else ""
-            targets.append(f"{name}: the target, {np.nanmin(y):g} to {np.nanmax(y):g}{unit}{step}{limits}")
+            span = "empty" if np.isnan(y).all() else f"{np.nanmin(y):g} to {np.nanmax(y):g}{unit}"
+            targets.append(f"{name}: the target, {span}{step}{limits}")
         return [
             f"Read {len(split):,} rows {tasks if self.task_column else 'with no task column'}.",
-            division,
+            *([division] if self.trained_encoder is None else []),
             *targets,
         ]
 

@@ -10,7 +10,7 @@ from fsreg.datamodules.base import EvaluationSet, seeded
 from fsreg.datamodules.forecasts import Forecasts
 from fsreg.datamodules.samplers import Groups, Sampler
 from fsreg.datamodules.tasks import Tasks
-from fsreg.errors import InputError
+from fsreg.errors import InputError, TooFewToSplit
 from fsreg.tables.names import source
 from fsreg.tables.rows import LabelledRows
 
@@ -34,7 +34,7 @@ def split_rows(rows: LabelledRows, by: str, *, held_out: float, seed: int, unsee
         distinct, units = len(scorable), "tasks of two rows or more" if by == "task" else "different rows"
     count = max(1, int(held_out * distinct))
     if distinct < 3:
-        raise InputError(
+        raise TooFewToSplit(
             f"{source(rows.frame)} has {distinct} {units} with a target, and training, validation and test need one "
             "each. Add data, or check the options `task_column` and `time_column`."
         )
@@ -54,7 +54,7 @@ def task_folds(rows: LabelledRows, members: int, seed: int) -> torch.Tensor:
     unit = rows.unit[rows.sizes.cumsum() - 1]
     scorable = np.unique(unit[rows.sizes > 1])
     if len(scorable) < 3:
-        raise InputError(
+        raise TooFewToSplit(
             f"{source(rows.frame)} has {len(scorable)} tasks of two rows or more with a target, and learning what "
             "tasks share takes three. Add data, or check the option `task_column`."
         )

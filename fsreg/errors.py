@@ -11,6 +11,10 @@ class InputError(FsregError, ValueError):
     """A file, array or setting that fsreg cannot use."""
 
 
+class TooFewToSplit(InputError):
+    """A table that is too small to train on."""
+
+
 class TrainingError(FsregError, RuntimeError):
     """A run that cannot go on."""
 

@@ -126,6 +126,22 @@ def test_several_targets_train_without_tasks_and_in_time(roles, tmp_path):
     assert predicted["conc_median"].max() < 1e-3 < 500 < predicted["mass_median"].min()
 
 
+@pytest.mark.parametrize("measured", [slice(0, 10), slice(0, None, 10)], ids=["in one task", "once a task"])
+def test_a_target_that_is_hardly_measured_does_not_stop_the_report(measured, tmp_path, no_figures):
+    frame = correlated(12, SEED).assign(conc=lambda rows: rows["conc"][measured])
+    data = Table.from_frame(frame, target=["mass", "conc"], task_column="task")
+    results = fsreg.fit("table_nggp", data, max_steps=3, run_dir=tmp_path, **QUIET)
+    assert "mixed_model" in results["baselines"]
+    assert results["test"]["heldout"]["distinct_tasks"] == 12
+
+
+def test_new_tasks_need_not_have_every_target(two_targets, tmp_path, no_figures):
+    correlated(4, 99).assign(conc=np.nan).to_csv(table := tmp_path / "new.csv", index=False)
+    arguments = [f"--data.path={table}", f"--run_dir={tmp_path / 'run'}", "--trainer.logger=false"]
+    run(["test", f"--ckpt_path={two_targets.best}", *arguments])
+    assert list(RunFolder(tmp_path / "run").read_results()["test"]) == ["heldout"]
+
+
 def test_a_model_that_cannot_take_limits_refuses_them(tmp_path):
     frame = correlated(12, SEED).astype({"mass": str})
     frame.loc[3, "mass"] = "<900"

@@ -75,7 +75,7 @@ def test_each_row_gets_what_python_gives_for_its_task_alone(predict, model, monk
             1,
         )
         np.testing.assert_allclose(output.iloc[positions, -6:-1], expected, rtol=1e-4)
-    assert "got the prior: 4" in caplog.text
+    assert output["caution"].str.contains("its task has no support").sum() == 4
 
 
 def test_python_gives_the_commands_table_with_any_quantiles(predict, model):

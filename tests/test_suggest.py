@@ -68,6 +68,12 @@ def test_several_at_once_are_not_near_copies(model, points):
     assert np.diff(np.sort(chosen["dose"])).min() > 0.08
 
 
+def test_a_peak_that_is_well_known_is_not_chosen_again_and_again(model):
+    candidates = pd.DataFrame({"dose": np.linspace(0, 1, 2001), "kind": "a"})
+    chosen = model.suggest(measured(GRID[::8]), candidates, goal="max", count=4)
+    assert np.diff(np.sort(chosen["dose"])).min() > 0.08
+
+
 def test_the_command_writes_what_python_returns(model, checkpoint, tmp_path):
     support = measured(GRID.iloc[[20, 90]])
     support.to_csv(tmp_path / "support.csv", index=False)

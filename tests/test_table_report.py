@@ -1,5 +1,7 @@
 """What a run on a table reports: held-out scores, simple models, names and insights."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -128,7 +130,7 @@ def test_insights_find_what_generated_the_table(finished):
 
 
 def test_a_model_that_learned_nothing_is_said_to_lose(tmp_path, no_figures):
-    frame = curves(30).assign(y=lambda rows: rows["y"] + 30 * rows["weak"])
+    frame = curves(40).assign(y=lambda rows: rows["y"] + 30 * rows["weak"])
     model = fsreg.DKT(kernel=Constant())
     results = fsreg.fit(model, Table.from_frame(frame, task_column="task"), max_steps=1, run_dir=tmp_path, **QUIET)
     assert results["test"]["heldout"]["verdict"].startswith("fsreg loses to the simple models")
@@ -149,6 +151,7 @@ def test_new_tasks_are_tested_and_trained_ones_refused(finished, tmp_path, no_fi
         run(["test", f"--ckpt_path={finished.best}", *arguments])
         return RunFolder(tmp_path / name).read_results()["test"]["heldout"]
 
+    assert "No other simple model" in test(curves(2, seed=98, name="few"), "few")["verdict"]
     scores, trained = test(curves(9, seed=99, name="new"), "new"), finished.read_results()["test"]["heldout"]
     assert scores["distinct_tasks"] == 9
     assert scores["crps"]["mean"] == pytest.approx(trained["crps"]["mean"], rel=0.4)
@@ -170,6 +173,32 @@ def test_rows_unlike_the_training_data_get_a_caution(finished):
     with pytest.warns(fsreg.CautionWarning, match="2 of 3 rows"):
         frame = model.predict(support[:8], support["y"][:8], query[:3]).to_frame()
     pd.testing.assert_frame_equal(frame, model.predict_table(support[:8], query[:3])[list(frame)], rtol=1e-5)
+
+
+def test_a_task_with_no_support_or_one_past_a_bound_gets_a_caution(tmp_path, no_figures):
+    frame = curves(12).assign(y=lambda rows: rows["y"].clip(1, 6))
+    data = Table.from_frame(frame, task_column="task", bounds=(1, 6))
+    model = fsreg.load(fsreg.fit("table_dkt", data, max_steps=2, run_dir=tmp_path, **QUIET)["checkpoint"])
+    support = frame[:40].assign(y=[6.1] * 20 + [1.0] * 20)
+    cautions = model.predict_table(support, frame[:60:20])["caution"].tolist()
+    assert cautions == ["the support's y is past its bound, 6", "", "its task has no support"]
+    assert model.suggest(support[20:], frame[60:].drop(columns="task"), goal="min")["chance_to_beat_best"].item() == 0
+
+
+def test_a_forecast_gets_a_caution_only_far_past_the_table(tmp_path, no_figures):
+    frame = pd.DataFrame({"task": np.arange(200) // 20, "day": np.arange(200) % 20})
+    frame["y"] = 3 * frame["day"] + np.random.default_rng(SEED).normal(size=200)
+    data = Table.from_frame(frame, task_column="task", time_column="day")
+    model = fsreg.load(fsreg.fit("table_dkt", data, max_steps=2, run_dir=tmp_path, **QUIET)["checkpoint"])
+    cautions = model.predict_table(frame, pd.DataFrame({"task": 0, "day": [20, 23, 40]}))["caution"]
+    assert cautions.str.contains("range|unlike").tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("rows", "start"), [(12, "Too little is held out"), (200, "fsreg .* ± ")])
+def test_without_tasks_the_verdict_counts_rows(rows, start, tmp_path, no_figures):
+    data = Table.from_frame(curves(1, rows), ignore="task")
+    results = fsreg.fit("table_dkt", data, max_steps=2, run_dir=tmp_path, **QUIET)
+    assert re.match(start, results["test"]["heldout"]["verdict"])
 
 
 def test_a_new_combination_of_usual_inputs_gets_a_caution():

@@ -8,17 +8,16 @@ import torch
 from fsreg.distributions import Affine, Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.evaluation.baselines import MixedModel, support_mean
-from fsreg.evaluation.metrics import TaskScores, estimate, score_tasks
+from fsreg.evaluation.metrics import TaskScores, estimate, score_points, score_tasks
 from fsreg.evaluation.table_rows import TableRows
 from fsreg.evaluation.text import BASELINES
 from fsreg.inference.model import TrainedModel
-from fsreg.inputs.numbers import NumberColumn
-from fsreg.inputs.ranges import column_features
-from fsreg.tables.names import name_key
+from fsreg.inputs.ranges import column_features, time_feature
 
 Method = Callable[[Episodes], Predictive]
 
 _MOST_ROWS = 100_000
+_FEWEST_TO_TELL = 5  # tasks, or rows of a table without tasks
 
 
 def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[str, Method]:
@@ -31,15 +30,14 @@ def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[s
         methods["no_support"] = lambda e: model.held_out(replace(e, support=e.support.columns(slice(0))))
     schema, outcomes = model.schema, model.schema.outcomes
     rows = (table.training if outcomes is None else table.training & (outcomes.of(table.x) == outcome)).nonzero()[:, 0]
-    if not len(rows) or schema.period is not None:
+    folds = 2 if table.folds is None else len(table.folds[table.task[rows]].unique())
+    if not len(rows) or folds < 2 or schema.period is not None:
         return methods
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     placed = column_features(schema.encoder) if len(schema.shape) == 1 else []
     linear = torch.tensor([i for _, at in placed for i in range(at.start, at.stop)]).long()
-    times = [
-        at.start for c, at in placed if isinstance(c, NumberColumn) and name_key(c.name) == name_key(table.time_column)
-    ]
-    slope = linear.tolist().index(times[0]) if times and table.time_column else None
+    time = time_feature(schema.encoder, table.time_column) if placed else None
+    slope = None if time is None else linear.tolist().index(time)
     x_mean, x_scale = (torch.tensor(values, dtype=torch.float64)[linear] for values in (schema.x_mean, schema.x_scale))
 
     def features(x: torch.Tensor, dims: int) -> torch.Tensor:
@@ -88,14 +86,24 @@ def score_method(method: Method, batches: Iterable[Episodes], model: TrainedMode
     return TaskScores.join([TaskScores.of(*pair) for pair in scores])
 
 
+def score_rows(method: Method, episode: Episodes, model: TrainedModel) -> TaskScores:
+    """The scores of a table without tasks, whose rows take the place of tasks."""
+    scores = score_points(method(episode), episode.query, model.schema, 1.0, crps=True)
+    columns = {name: values.cpu()[episode.query.present] for name, values in scores.items()}
+    return TaskScores(columns | {"group": torch.arange(len(columns["mse"]))})
+
+
 def verdict(own: TaskScores, others: dict[str, TaskScores]) -> str:
     """One sentence on whether the model beat the best of the others, by their difference on each task."""
-    score = "crps" if "crps" in own.columns else "mse"
+    score, groups = "crps" if "crps" in own.columns else "mse", own.columns["group"]
     name, best = min(others.items(), key=lambda other: other[1].columns[score].mean().item())
-    gain = estimate((best.columns[score] - own.columns[score]) / best.columns[score].mean(), own.columns["group"])
+    gain = estimate((best.columns[score] - own.columns[score]) / best.columns[score].mean(), groups)
     size, side = abs(gain["mean"]), "lower" if gain["mean"] > 0 else "higher"
     error = "" if gain["sem"] is None else f" ± {gain['sem']:.1%}"
-    detail = f"its {score.upper()} is {size:.1%}{error} {side} than that of the best of them, {BASELINES[name]}."
-    if size <= 2 * (gain["sem"] or 0):
-        return f"fsreg ties with the simple models: {detail}"
-    return f"fsreg {'beats' if gain['mean'] > 0 else 'loses to'} the simple models: {detail}"
+    detail = f"{score.upper()} is {size:.1%}{error} {side} than that of"
+    if len(others) == 1:
+        return f"fsreg's {detail} {BASELINES[name]}. No other simple model applies here."
+    outcome = "ties with" if size <= 2 * (gain["sem"] or 0) else "beats" if gain["mean"] > 0 else "loses to"
+    if len(groups.unique()) < _FEWEST_TO_TELL:
+        return f"Too little is held out to tell whether fsreg is better: its {detail} the best, {BASELINES[name]}."
+    return f"fsreg {outcome} the simple models: its {detail} the best of them, {BASELINES[name]}."

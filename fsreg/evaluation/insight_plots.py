@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -60,7 +61,7 @@ def effects(effects: dict[str, Any], columns: dict[str, Column], target: str) ->
         axes.set(xlabel=name)
         axes.sharey(all_axes[0])
     all_axes[0].set(ylabel=f"median {target}")
-    figure.suptitle("Each main input's effect, averaged over rows")
+    figure.suptitle("Each main input's effect")
     return figure
 
 
@@ -78,6 +79,9 @@ def tasks(shown: dict[str, Task], axis: tuple[NumberColumn, slice] | None) -> Fi
 
 
 def scale_axis(axes: Axes, column: NumberColumn) -> None:
+    if isinstance(column, DateColumn):
+        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     if column.log_threshold:
         axes.set_xscale("symlog", linthresh=column.log_threshold / 10)
         axes.xaxis.set_major_formatter("{x:g}")

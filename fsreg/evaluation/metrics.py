@@ -41,8 +41,20 @@ def score_tasks(
         costly: Which of the costly scores to add, `crps` and `joint_nll`.
         standardized: Whether to add `mrae` and `standardized_nll`, which are relative to the training targets' spread.
     """
+    by_point = score_points(distribution, query, schema, unit, "crps" in costly, standardized)
+    scores = {name: query.average(values) for name, values in by_point.items()}
+    if "joint_nll" in costly and distribution.has_joint and query.size <= _MAX_JOINT_POINTS and query.censoring is None:
+        joint = distribution.joint_log_prob(query.continuous_y.double(), query.mask)
+        scores["joint_nll"] = -joint / query.count - math.log(unit)
+    return scores
+
+
+def score_points(
+    distribution: Predictive, query: Points, schema: Schema, unit: float, crps: bool, standardized: bool = False
+) -> dict[str, Tensor]:
+    """Each point's scores, `(tasks, points)`."""
     y, continuous_y = query.y.double(), query.continuous_y.double()
-    by_point = {"crps": distribution.crps(y) / unit} if "crps" in costly and distribution.has_density else {}
+    by_point = {"crps": distribution.crps(y) / unit} if crps and distribution.has_density else {}
     error = distribution.mean - y
     if schema.period is not None and isinstance(unwrap(distribution)[0], Angle):
         error = wrapped(error, schema.period)
@@ -60,12 +72,7 @@ def score_tasks(
         position = distribution.position(continuous_y)
         by_point["coverage_90"] = ((position - 0.5).abs() <= 0.45).double()
         by_point |= {f"below_{level}": (position <= level).double() for level in LEVELS}
-    if query.censoring is not None:
-        by_point, costly = _where_censored(distribution, y, query.censoring, unit, by_point), ()
-    scores = {name: query.average(values) for name, values in by_point.items()}
-    if "joint_nll" in costly and distribution.has_joint and query.size <= _MAX_JOINT_POINTS:
-        scores["joint_nll"] = -distribution.joint_log_prob(continuous_y, query.mask) / query.count - math.log(unit)
-    return scores
+    return by_point if query.censoring is None else _where_censored(distribution, y, query.censoring, unit, by_point)
 
 
 def _where_censored(

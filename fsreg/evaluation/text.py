@@ -54,7 +54,8 @@ def results_table(results: dict[str, Any]) -> str:
         metric = "crps" if "crps" in sets["heldout"] else "mse"
         rows = [[metric, *sets], ["fsreg", *(_cell(scores, metric) for scores in sets.values())]]
         rows += [
-            [BASELINES[name], *(_cell(own.get(part, own), metric) for part in sets)] for name, own in baselines.items()
+            [BASELINES[name], *(_cell(own if part == "heldout" else own.get(part, {}), metric) for part in sets)]
+            for name, own in baselines.items()
         ]
         lines += ["", as_terminal(rows)]
     for name, scores in sets.items():

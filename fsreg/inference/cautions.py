@@ -48,6 +48,9 @@ def support_cautions(
         for part, unlike in ((target, targets), ("input", inputs)):
             tasks = unlike.any(1).numpy()
             cautions[tasks] = joined(cautions[tasks], f"the support's {part} is unlike the training data")
+        for side, bound in zip((-1, 1), schema.bounds or (), strict=False):
+            tasks = ((side * (y - bound) > 0) & trusted & ~targets).any(1).numpy()
+            cautions[tasks] = joined(cautions[tasks], f"the support's {target} is past its bound, {bound:g}")
     return cautions
 
 

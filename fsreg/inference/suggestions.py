@@ -52,7 +52,10 @@ def suggest(table: AdaptedTable, candidates: Any, goal: Goal, count: int, prefix
     chosen = fresh[_choose(table, adapted, support, x[fresh], sign, best, count)]
     prediction, rows = adapted.predict_encoded(x[chosen][None], batched=False), candidates.iloc[chosen]
     added = prediction.to_frame()
-    chance = np.nan if best is None else _beyond(prediction.cdf(sign * best), sign).cpu().numpy()
+    chance: Any = np.nan
+    if best is not None:  # a tie, as at a bound, does not beat it
+        bar = np.nextafter(best + (adapted.schema.grid[2] / 2 if adapted.schema.grid else 0), np.inf)
+        chance = _beyond(prediction.cdf(sign * bar), sign).cpu().numpy()
     added.insert(added.shape[1] - 1, "chance_to_beat_best", chance)
     if taken := [prefix + name for name in added if prefix + name in rows]:
         raise InputError(f"{source(candidates)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
@@ -69,8 +72,16 @@ def _unmeasured(measured: Tensor, x: Tensor) -> np.ndarray:
 def _choose(
     table: AdaptedTable, adapted: Adapted, support: Points, x: Tensor, sign: int, best: float | None, count: int
 ) -> list[int]:
-    """Greedily. A later experiment only matters if the earlier ones disappoint, so it is chosen as if they had."""
-    chosen, left = [], torch.arange(len(x))
+    """Greedily. A later experiment only matters if the earlier ones disappoint, so it is chosen as if they had.
+
+    Where the model is sure of the peak, that would only repeat it, so close neighbours are passed over too.
+    """
+
+    def standardized(rows: Tensor) -> Tensor:
+        return table.model.standardizer.inputs(rows.to(adapted.device)).flatten(1).cpu()
+
+    usual_distance = (2 * standardized(x[:: 1 + len(x) // _SHORTLIST]).var(0, correction=0).sum()).sqrt()
+    chosen, left, radius = [], torch.arange(len(x)), usual_distance / max(count, 5)
     while True:
         merit = _merit(adapted, x[left], sign, best)
         chosen.append(int(left[merit.argmax()]))
@@ -80,6 +91,8 @@ def _choose(
             weights = 1 / (1 + merit.argsort(descending=True).argsort().double())
             left = left[weights.multinomial(_SHORTLIST + count, generator=Generator().manual_seed(0)).sort().values]
         left, point = left[left != chosen[-1]], x[chosen[-1]][None, None]
+        apart = (standardized(x[left]) - standardized(point[0])).norm(dim=1) > radius
+        left = left[apart] if apart.sum() >= count - len(chosen) else left
         outcome = adapted.distribution(point).quantile(0.5 + sign * (_DISAPPOINTING - 0.5)).cpu()
         support = support.join(Points(point, outcome))
         adapted, best = table.model.condition(support), max(sign * outcome.item(), -np.inf if best is None else best)

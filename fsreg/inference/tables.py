@@ -18,7 +18,7 @@ from fsreg.errors import InputError
 from fsreg.inference.cautions import input_cautions, joined, support_cautions
 from fsreg.inference.prediction import POINT_SUMMARIES, Adapted, summarize, summary_names
 from fsreg.inputs.outcomes import stack
-from fsreg.inputs.schema import Schema
+from fsreg.inputs.schema import Schema, Standardizer
 from fsreg.inputs.table import TableEncoder
 from fsreg.limits import MAX_POINTS
 from fsreg.nn.regressor import Posterior
@@ -36,6 +36,7 @@ class Conditions(Protocol):
     """What a table needs of a trained model."""
 
     schema: Schema
+    standardizer: Standardizer
     posterior: Posterior | None
 
     def adapt(self) -> Adapted: ...
@@ -53,9 +54,6 @@ class AdaptedTable:
         decimal: Whether `1,234` has a decimal `comma` or `point`, where the table does not show it.
         date_order: How to read `01/02/2024`, where the table does not show it.
         ranks: A `lightning.Fabric` whose ranks share the rows. Each reads the same tables, and gets all the answers.
-
-    Attributes:
-        unsupported: How many query rows so far belonged to a task with no support.
     """
 
     def __init__(
@@ -69,7 +67,7 @@ class AdaptedTable:
         date_order: DateOrder | None = None,
         ranks: Any = None,
     ) -> None:
-        self.model, self.target, self.ranks, self.unsupported = model, target or model.schema.target, ranks, 0
+        self.model, self.target, self.ranks = model, target or model.schema.target, ranks
         self.encoder = TableEncoder.like(model.schema.encoder, decimal=decimal, date_order=date_order)
         self.task_column = task_column or model.schema.task_column or ("task" if model.posterior is None else None)
         if task_column is not None and self.encoder.tasks is not None:
@@ -97,7 +95,7 @@ class AdaptedTable:
         support = support.assign(**dict.fromkeys(absent, np.nan)) if len(absent) < len(self.targets) else support
         formats = outcomes.formats if outcomes else [self.encoder.target_format]
         rows = labelled_rows(support, targets=self.targets, task_column=task_column, options=options, formats=formats)
-        notes = [*rows.left_out]
+        notes = [*rows.left_out, *([f"The support has no column {listing(absent)}."] if absent else [])]
         if self.model.posterior is not None:
             notes.append("The support takes the place of the rows that the model was trained on.")
         if self.model.schema.task_column and not task_column:
@@ -146,6 +144,8 @@ class AdaptedTable:
                 f"{locate(query.iloc[:, 0], failed)}: this row has no finite prediction. "
                 "Are its values, and its task's support, in the units of the training data?"
             )
+        if self.model.posterior is None:
+            cautions[-1] = "its task has no support"
         columns = dict(zip(names, summaries.cpu().numpy().T, strict=True))
         added = {
             stem + name: columns[stem + name]
@@ -172,7 +172,6 @@ class AdaptedTable:
                     f"{quote_cell(cells, misspelt)} has no support, but the support has the task {listing(alike)}. "
                     "Spell them alike, or give the new task a clearly different id."
                 )
-        self.unsupported += int((task < 0).sum())
         return task
 
     def _pieces(self, task: np.ndarray) -> Iterator[tuple[tuple[int, ...], Tensor, Tensor]]:

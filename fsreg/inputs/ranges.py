@@ -12,6 +12,7 @@ from fsreg.inputs.numbers import NumberColumn
 from fsreg.inputs.table import TableEncoder
 from fsreg.inputs.wide import WideColumn
 from fsreg.pieces import in_pieces
+from fsreg.tables.names import name_key
 
 Ranges = dict[str, Tensor]
 
@@ -26,6 +27,12 @@ def column_features(encoder: Encoder) -> list[tuple[Column, slice]]:
     for column in TableEncoder.like(encoder).columns:
         placed.append((column, slice(start, start := start + len(column.features))))
     return placed
+
+
+def time_feature(encoder: Encoder, time_column: str | None) -> int | None:
+    """The place of the time in an encoded row, if it is an input."""
+    numbers = {name_key(c.name): at.start for c, at in column_features(encoder) if isinstance(c, NumberColumn)}
+    return None if time_column is None else numbers.get(name_key(time_column))
 
 
 def column_blocks(encoder: Encoder) -> dict[str, slice]:

@@ -86,7 +86,10 @@ class ScoredModel(TrainedModel, LightningModule):
     validation_step = test_step = _score
 
     def _finish_scoring(self) -> dict[str, dict[str, float]]:
-        self.scores = {name: TaskScores.gather(batches) for name, _, batches in self._scoring}
+        gathered = {name: TaskScores.gather(batches) for name, _, batches in self._scoring}
+        self.scores = {name: scores for name, scores in gathered.items() if len(scores.columns["task"])}
+        if self._scoring[0][0] not in self.scores:
+            raise InputError(f"no held-out row has a value of {self.schema.target!r}, so it cannot be scored")
         return {name: {k: v["mean"] for k, v in scores.summary().items()} for name, scores in self.scores.items()}
 
     def on_validation_epoch_start(self) -> None:

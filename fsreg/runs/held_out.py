@@ -3,6 +3,7 @@
 import numpy as np
 
 from fsreg.datamodules.base import EpisodicData
+from fsreg.errors import TooFewToSplit
 from fsreg.inference.model import TrainedModel
 
 
@@ -21,7 +22,10 @@ def may_have_trained_on(model: TrainedModel, data: EpisodicData) -> bool:
 
     The fingerprint stands for the source, and the statistics of the training rows for the way that it was split.
     """
-    config, fingerprint = model.config, data.splits.fingerprint
+    try:
+        config, fingerprint = model.config, data.splits.fingerprint
+    except TooFewToSplit:  # so it is not the training table
+        return True
     if "training_statistics" in config:
         same_rows = np.allclose(config["training_statistics"], training_statistics(data), rtol=1e-7, atol=1e-12)
     else:  # the model's scaling stands in, which in format 1 was fitted on stray targets too

@@ -63,8 +63,6 @@ def predict_file(
             yield result
         if writes and (line := summary(cautions)):
             log.warning("%s See the column %r.", line, f"{prefix}caution")
-        if adapted.unsupported and model.posterior is None and writes:
-            log.warning("Rows whose task has no support got the prior: %s.", f"{adapted.unsupported:,}")
 
     quiet = warnings.catch_warnings(action="ignore", category=CautionWarning)  # one line stands for all blocks
     with quiet, torch.autocast(device.type, dtype, enabled=dtype != torch.float32):

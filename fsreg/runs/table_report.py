@@ -12,7 +12,7 @@ import torch
 from fsreg.datamodules.base import EpisodicData, seeded
 from fsreg.episodes import Episodes
 from fsreg.evaluation import insights
-from fsreg.evaluation.comparison import baselines, score_method, verdict
+from fsreg.evaluation.comparison import baselines, score_method, score_rows, verdict
 from fsreg.evaluation.gross_errors import gross_errors
 from fsreg.evaluation.table_rows import TableRows
 from fsreg.evaluation.text import as_csv
@@ -46,13 +46,16 @@ class TableReport:
     @torch.no_grad()
     def add_to(self, results: dict[str, Any], folder: RunFolder) -> None:
         results["baselines"] = {}
-        for name, own in self.model.scores.items() if self.simple(0) else ():
-            batches, methods = (
-                list(self.data.evaluation_batches(name)),
-                self.simple(self.data.splits.test[name].outcome),
-            )
+        for name, own in self.model.scores.items():
+            if not (methods := self.simple(self.data.splits.test[name].outcome)):
+                continue
+            batches = list(self.data.evaluation_batches(name))
             others = {simple: score_method(method, batches, self.model) for simple, method in methods.items()}
-            results["test"][name]["verdict"] = verdict(own, others)
+            compared = others
+            if self.model.posterior is not None:
+                own = score_rows(self.model.held_out, batches[0], self.model)
+                compared = {simple: score_rows(method, batches[0], self.model) for simple, method in methods.items()}
+            results["test"][name]["verdict"] = verdict(own, compared)
             for simple, scores in others.items():
                 summary = scores.sizes() | scores.summary()
                 results["baselines"].setdefault(simple, {}).update(summary if name == "heldout" else {name: summary})
@@ -67,6 +70,7 @@ class TableReport:
             replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "value"], *rows]))
             first = f"the first: {rows[0][2]:g} in {rows[0][0]}"
             log.warning("Target values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
+            log.warning("They count in the scores, and may be most of the error: correct them for a fair score.")
         return len(rows)
 
     def _draw(self, support: int) -> Episodes:

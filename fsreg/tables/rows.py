@@ -83,7 +83,8 @@ def labelled_rows(
     options = options.settled_by(frame)
     columns = [find_column(frame, name) for name in targets]
     refuse_summary_rows(frame, options)
-    labels = [read_column(cells, "number", options, trained) for cells, trained in zip_longest(columns, formats)]
+    remedy = ", or write a detection limit as <0.05"
+    labels = [read_column(one, "number", options, form, remedy=remedy) for one, form in zip_longest(columns, formats)]
     y, censoring = (np.stack([getattr(one, part) for one in labels], 1) for part in ("values", "censoring"))
     lacking = {targets[0]: np.isnan(y).all(1)}
     tasks, time = task_ids(frame, task_column), np.zeros(len(frame))
@@ -97,7 +98,8 @@ def labelled_rows(
     for name, empty in lacking.items():
         if (dropped := kept & empty).any():
             first = locate(find_column(frame, name), dropped)
-            left_out.append(f"Rows left out for an empty {name!r}: {dropped.sum():,} (the first: {first}).")
+            gap = "with no target at all" if name in targets[: len(targets) - 1] else f"for an empty {name!r}"
+            left_out.append(f"Rows left out {gap}: {dropped.sum():,} (the first: {first}).")
             kept &= ~empty
     task, names = tasks[kept].factorize(sort=True)
     if (alike := loose_ids(names).duplicated(keep=False)).any():

@@ -36,7 +36,7 @@ def _as_parquet(chunks: Iterable[pd.DataFrame], file: BinaryIO) -> Iterator[pd.D
     with ExitStack() as stack:
         writer = None
         for chunk in chunks:
-            mixed = chunk.select_dtypes(object, exclude=TEXT).columns  # a workbook's column may hold any type
+            mixed = chunk.columns[chunk.dtypes == "object"]  # a workbook's column may hold any type
             table = pa.Table.from_pandas(chunk.astype(dict.fromkeys(mixed, TEXT)), preserve_index=False)
             table = table.replace_schema_metadata()
             writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
