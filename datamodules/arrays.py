@@ -47,8 +47,8 @@ class Arrays(Table):
             self.frame[task_column] = as_frame({"id": tasks if np.ndim(tasks) == 1 else np.ravel(tasks)})["id"].array
 
     def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
-        inputs = self._inputs(rows.frame)
-        optional = inputs.drop(columns=self._counters(inputs) if inputs.shape[1] > 1 else inputs.columns)
+        inputs = self.inputs.of(rows.frame)
+        optional = inputs.drop(columns=self.inputs.counters(inputs) if inputs.shape[1] > 1 else inputs.columns)
         unused = [name for name, cells in optional.items() if is_row_number(name, cells.to_numpy())]
         lines = [f"{listing(inputs.columns.drop(unused))}: numbers"]
         lines += [f"{name}: not used, since {ROW_NUMBER}" for name in unused]

@@ -5,8 +5,9 @@ import numpy as np
 from torch import Tensor
 
 from fsreg.datamodules.table import Table
+from fsreg.datamodules.table_inputs import check_memory
 from fsreg.errors import InputError
-from fsreg.inputs import Encoder, Images
+from fsreg.inputs import Encoder
 from fsreg.inputs.image_column import ImageColumn
 from fsreg.inputs.table import TableEncoder
 from fsreg.tables.names import find_column
@@ -49,11 +50,11 @@ class ImageTable(Table):
     def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         if self.image_encoder:
             return super().encode(rows, training)
-        inputs = self._inputs(rows.frame)
-        self.check_memory(len(inputs) * self.channels * self.size**2, "Use fewer pictures, or lower data.size")
+        inputs = self.inputs.of(rows.frame)
+        check_memory(len(inputs) * self.channels * self.size**2, "Use fewer pictures, or lower data.size")
         paths = find_column(inputs, self.image_column).name
         unused = [[name, "the image is the only input"] for name in inputs.columns.drop(paths)]
-        images = Images(self.channels, [self.size] * 2)
+        images = self.inputs.images
         images.fit_range(ImageColumn.paths(inputs[paths][training]))
         encoder = TableEncoder([ImageColumn(self.image_column, images)], unused)
         return encoder, encoder.encode(inputs), encoder.describe()

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,36 +18,27 @@ from fsreg.datamodules.lookup import look_up
 from fsreg.datamodules.samplers import Sampler
 from fsreg.datamodules.single_task import Rows
 from fsreg.datamodules.sources.files import fingerprint
+from fsreg.datamodules.table_inputs import TableInputs, check_memory
 from fsreg.datamodules.table_splits import TEST, TRAIN, VALIDATION, Episodic, split_rows, task_folds
+from fsreg.datamodules.table_targets import checked_bounds, describe_targets, within_bounds
 from fsreg.datamodules.task_hashes import refuse_trained_tasks, task_hashes
 from fsreg.errors import InputError
 from fsreg.evaluation.table_rows import TableRows
 from fsreg.inputs import Encoder, Images
-from fsreg.inputs.molecules import MoleculeColumn, molecule_identities
 from fsreg.inputs.outcomes import Outcomes, stack
-from fsreg.inputs.photos import PhotoColumn, photo_identities
 from fsreg.inputs.pretrained import DEFAULT_ENCODER
 from fsreg.inputs.ranges import time_feature
 from fsreg.inputs.schema import Schema
 from fsreg.inputs.table import TableEncoder
 from fsreg.inputs.targets import usual
-from fsreg.inputs.wide import TaskNumbers, WideColumn
 from fsreg.tables.formats import DateOrder, DecimalMark, ParseOptions
 from fsreg.tables.frames import as_frame
-from fsreg.tables.leaks import input_labels
-from fsreg.tables.names import find_column, listing, matching_columns, name_key, quote_cell, source
-from fsreg.tables.numbers import DURATION
+from fsreg.tables.names import listing, name_key, source
 from fsreg.tables.reading import read_table
-from fsreg.tables.rows import (
-    LabelledRows,
-    labelled_rows,
-    target_resolution,
-    with_copies_found,
-)
+from fsreg.tables.rows import LabelledRows, labelled_rows, target_resolution, with_copies_found
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 4 * 10**9
 _CROSS_FITTED_EPISODES = {"tasks_per_step": 16, "support": 12, "query": 12, "min_support": 0}
 _MOLECULE_EPISODES = {"tasks_per_step": 8, "support": 32, "query": 16, "min_support": 0}
 _TASK_EPISODES = {"tasks_per_step": 16, "support": 32, "query": 16, "min_support": 0}
@@ -144,7 +135,7 @@ class Table(EpisodicData):
         self.target, self.task_column, self.time_column, self.period = self.targets[0], task_column, time_column, period
         self.split = split or ("row" if single_task else "task" if time_column is None else "time")
         self.held_out, self.test_support, self.options = held_out, test_support, ParseOptions(decimal, date_order)
-        self.sheet, self.encoding, self.bounds = sheet, encoding, _checked_bounds(bounds)
+        self.sheet, self.encoding, self.bounds = sheet, encoding, checked_bounds(bounds)
         self.categorical, self.numeric, self.ignore = (
             [names] if isinstance(names, str) else names for names in (categorical, numeric, ignore)
         )
@@ -155,9 +146,14 @@ class Table(EpisodicData):
     def from_frame(cls, frame: Any, **options: Any) -> Self:
         """From a data frame or a dict of columns, with the options of a file."""
         table = cls(**options)
-        named = [*table.targets, table.task_column, table.time_column, *table.declared_inputs]
+        named = [*table.targets, table.task_column, table.time_column, *table.inputs.declared]
         table.frame = as_frame(frame, named).rename(columns=str)
         return table
+
+    @property
+    def inputs(self) -> TableInputs:
+        options = {field.name: getattr(self, field.name) for field in fields(TableInputs) if field.name != "images"}
+        return TableInputs(**options, images=Images(self.channels, [self.size] * 2))
 
     def _sizes(self, usual: dict[str, Any]) -> dict[str, Any]:
         return usual | {name: size for name, size in self.given_sizes.items() if size is not None}
@@ -265,47 +261,16 @@ class Table(EpisodicData):
 
     def encode(self, rows: LabelledRows, training: np.ndarray) -> tuple[Encoder, Tensor, list[str]]:
         """An encoder fitted on the training rows, all rows encoded, and a line about each column."""
-        inputs, (wide, tasks) = self._inputs(rows.frame), self._wide_columns(rows, training)
-        encoder = TableEncoder.fit(
-            inputs.drop(columns=[column.name for column in wide]),
-            training=training,
-            categorical=self.categorical,
-            numeric=self._counters(inputs),
-            options=self.options,
-            wide=wide,
-        )
-        encoder.tasks = tasks
+        encoder = self.inputs.fit_encoder(rows, training, self.options)
         if len(self.targets) > 1:
             known = (rows.targets[training], rows.task[training])
             encoder.outcomes = Outcomes.fit(self.targets, rows.formats, len(encoder.names), *known, self.bounds)
         if not encoder.columns:
             reasons = "; ".join(encoder.describe()) or "it has no other columns"
-            raise InputError(f"{source(inputs)} has no input to predict {self.target!r} from ({reasons}).")
+            raise InputError(f"{source(rows.frame)} has no input to predict {self.target!r} from ({reasons}).")
         width = len(encoder.names) + sum(block["width"] for block in encoder.blocks)
-        self.check_memory(8 * rows.targets.size * width, "Use fewer rows, or list columns under `ignore`")
-        return encoder, encoder.encode(rows.frame if wide else inputs), encoder.describe()
-
-    def _wide_columns(self, rows: LabelledRows, training: np.ndarray) -> tuple[list[WideColumn], TaskNumbers | None]:
-        if not (self.smiles_column or self.image_column):
-            return [], None
-        training = training & ~np.isnan(rows.targets[:, 0])  # they learn from the first target
-        frame, y, numbers = rows.frame[training], rows.y[training], None
-        if self.task_column and np.ptp(rows.unit[training]):
-            numbers = TaskNumbers.fit(frame, self.task_column, rows.unit[training])
-        inputs, tasks = self._inputs(frame), numbers.of(frame) if numbers else None
-        columns: list[WideColumn] = []
-        if self.smiles_column:
-            columns.append(MoleculeColumn.fit(find_column(inputs, self.smiles_column), tasks, y))
-        if self.image_column:
-            images = Images(self.channels, [self.size] * 2)
-            columns.append(
-                PhotoColumn.fit(find_column(inputs, self.image_column), tasks, y, images, self.image_encoder)
-            )
-        return columns, numbers
-
-    def check_memory(self, size: int, remedy: str) -> None:
-        if size > MAX_BYTES:
-            raise InputError(f"The inputs would take {size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:g}. {remedy}.")
+        check_memory(8 * rows.targets.size * width, "Use fewer rows, or list columns under `ignore`")
+        return encoder, encoder.encode(rows.frame), encoder.describe()
 
     def _labelled_rows(self) -> LabelledRows:
         if self.path is None and self.frame is None:
@@ -326,39 +291,13 @@ class Table(EpisodicData):
             time_column=self.time_column,
             options=self.options,
         )
-        if (
-            self.bounds is not None
-            and (outside := (rows.targets.clip(*self.bounds) - rows.targets != 0) & ~np.isnan(rows.targets)).any()
-        ):
-            column, outside = outside.sum(0).argmax(), outside.any(1)
-            if outside.mean() > 0.1:
-                cell = quote_cell(find_column(rows.frame, self.targets[column]), outside)
-                raise InputError(f"{cell} is outside data.bounds, as are {outside.mean():.0%} of the rows. Check both.")
-            rows = rows.without(outside, "for a target outside data.bounds")
+        if self.bounds is not None:
+            rows = within_bounds(rows, self.targets, self.bounds)
         if self.period is not None:
             rows = replace(rows, targets=rows.targets % self.period)
         if self.split == "time":  # copies share their time, and so their side
             return rows
-        declared = [find_column(rows.frame, name).name for name in self.declared_inputs]
-        inputs = self._inputs(rows.frame)
-        for name, identities in ((self.smiles_column, molecule_identities), (self.image_column, photo_identities)):
-            if name:  # another spelling or file name still makes a copy
-                cells = find_column(inputs, name)
-                inputs[cells.name] = identities(cells)
-        return with_copies_found(rows, input_labels(inputs, self.options, declared), tasks=self.split == "task")
-
-    @property
-    def declared_inputs(self) -> list[str]:
-        """The columns that the user named as inputs."""
-        return [*self.categorical, *self.numeric, *filter(None, [self.smiles_column, self.image_column])]
-
-    def _inputs(self, frame: pd.DataFrame) -> pd.DataFrame:
-        roles = [*self.targets, *([self.task_column] if self.task_column else []), *self.ignore]
-        return frame.drop(columns=[find_column(frame, name).name for name in roles])
-
-    def _counters(self, inputs: pd.DataFrame) -> list[str]:
-        """The inputs that may count the rows and still be used."""
-        return [*self.numeric, *(matching_columns(inputs, self.time_column) if self.time_column else [])]
+        return with_copies_found(rows, self.inputs.labels(rows.frame, self.options), tasks=self.split == "task")
 
     def _describe(self, rows: LabelledRows, split: np.ndarray, resolution: float | None) -> list[str]:
         sizes = rows.sizes
@@ -369,27 +308,8 @@ class Table(EpisodicData):
         division = f"Split by {self.split}: {train} rows to train, {validation} to validate and {test} to test."
         if self.members > 1:
             division = f"Every task trains. Each of {self.members} members holds some out, and is scored on those."
-        step = f", taken as rounded to {resolution:.3g}" if resolution else ""
-        targets = []
-        for name, y, sides, written in zip(self.targets, rows.targets.T, rows.censoring.T, rows.formats, strict=True):
-            unit = f" {written.unit}".replace(DURATION, "seconds").rstrip()
-            limits = f"; {np.count_nonzero(sides):,} are limits" if sides.any() else ""
-            span = "empty" if np.isnan(y).all() else f"{np.nanmin(y):g} to {np.nanmax(y):g}{unit}"
-            targets.append(f"{name}: the target, {span}{step}{limits}")
         return [
             f"Read {len(split):,} rows {tasks if self.task_column else 'with no task column'}.",
             *([division] if self.trained_encoder is None else []),
-            *targets,
+            *describe_targets(rows, self.targets, resolution),
         ]
-
-
-def _checked_bounds(bounds: tuple[float | None, float | None] | None) -> tuple[float, float] | None:
-    if bounds is None:
-        return None
-    if len(bounds) == 2:
-        low, high = (
-            side * math.inf if bound is None else float(bound) for side, bound in zip((-1, 1), bounds, strict=True)
-        )
-        if low < high:
-            return low, high
-    raise InputError(f"data.bounds must be the lowest and the highest target, such as [0, 100], and not {list(bounds)}")
