@@ -1,5 +1,6 @@
 # Your own table. Name it with --data.path, --data.target and --data.task_column.
 extends: data/table
+for_angles: table_circular
 model:
   class_path: fsreg.DKT
   init_args:

@@ -1,4 +1,5 @@
 extends: table_dkt
+for_angles: table_circular
 model:
   class_path: fsreg.NGGP
   init_args:

@@ -9,6 +9,7 @@ import pytest
 
 import fsreg
 from fsreg.datamodules import Table
+from fsreg.runs.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 QUIET = {"logger": False, "enable_progress_bar": False}
@@ -34,3 +35,15 @@ def test_a_config_gives_what_the_call_leaves_open(tmp_path):
     assert (results["config"], results["model"], results["steps"], results["seed"]) == ("mine", "DKT", 2, 3)
     assert (model.config["data"]["support"], model.config["data"]["query"]) == (3, 2)
     assert model.config["trainer"]["log_every_n_steps"] == 7 and not (tmp_path / "run/restart_0").exists()
+
+
+def test_an_angle_takes_the_circular_config_and_no_other_model(tmp_path):
+    (frame := cells().assign(y=lambda frame: 100 * frame.y % 360)).to_csv(tmp_path / "angles.csv", index=False)
+    flags = [f"--data.path={tmp_path / 'angles.csv'}", "--data.task_column=cell", "--data.period=360", "--model.lr=0.5"]
+    config = Settings("fit", ["--config=table_nggp", *flags]).record()
+    assert (config["name"], config["model"]["class_path"]) == ("table_circular", "fsreg.CircularDKT")
+    assert config["model"]["init_args"]["lr"] == 0.5
+    data = Table.from_frame(frame, task_column="cell", period=360, validation_tasks=2, test_tasks=2)
+    assert fsreg.fit("table_dkt", data, max_steps=1, run_dir=tmp_path / "run", **QUIET)["model"] == "CircularDKT"
+    with pytest.raises(fsreg.InputError, match="use table_circular"):
+        fsreg.fit("table_tdgp", data, run_dir=tmp_path / "refused", **QUIET)

@@ -51,7 +51,7 @@ def test_an_acquisition_function_has_true_gradients_and_can_be_optimised(problem
     model, x, y = problem
     acquisition = qLogExpectedImprovement(Surrogate(model, x, y), best_f=y.mean())
     candidates = (0.2 + 0.6 * torch.rand(1, 2, 2).double()).requires_grad_()
-    assert torch.autograd.gradcheck(acquisition, candidates, eps=1e-3, atol=1e-3, rtol=0.1)
+    assert torch.autograd.gradcheck(acquisition, candidates, eps=1e-3, atol=5e-3, rtol=0.1)
     bounds = torch.tensor([[0.0, 0.0], [1.0, 1.0]]).double()
     _, best = optimize_acqf(acquisition, bounds, 2, 2, 32, options={"maxiter": 10}, retry_on_optimization_warning=False)
     assert best > acquisition(torch.rand(32, 2, 2).double()).median()

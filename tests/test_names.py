@@ -10,7 +10,7 @@ from fsreg.runs.folder import RunFolder
 from fsreg.runs.settings import Settings
 from tests.helpers import QUICK
 
-NAMES = ["[Na+]", "#cycles", "y: mAh", "${x}", "${", "007", "1e3", "null", "no", "{a}", "~", "*a", "[a,b]", "'q'"]
+NAMES = ["[Na+]", "#cycles", "y: mAh", "${x}", "${", "007", "1e3", "null", "no", "{a}", "~", "*a", "a,b", "'q'"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -44,3 +44,9 @@ def test_a_run_on_such_names_is_tested_and_found_finished(tmp_path, no_figures):
     run(["fit", f"--config={folder.config}", f"--run_dir={folder.path}"])
     run(["test", f"--ckpt_path={folder.best}", quiet, f"--run_dir={folder.path / 'again'}"])
     assert folder.child("again").read_results()["test"] == folder.read_results()["test"]
+
+
+@pytest.mark.parametrize(("text", "targets"), [("[a, #b]", ["a", "#b"]), ('["[Ca, free]"]', ["[Ca, free]"])])
+def test_a_list_names_several_targets(text, targets):
+    data = Settings("fit", ["--config=table_dkt", "--data.target", text, "--data.bounds=[0,null]"]).datamodule
+    assert (data.targets, data.bounds) == (targets, (0, np.inf))

@@ -20,4 +20,4 @@ def main(command: str, argv: list[str]) -> None:
     if command != "fit" and not checkpoint and not any("help" in argument or argument == "-h" for argument in argv):
         raise InputError("name the checkpoint to score with --ckpt_path")
     results = fit_command(argv) if command == "fit" else score_command(command, checkpoint, argv)
-    rank_zero_only(print)(results_table(results))
+    rank_zero_only(print)("\n\n".join(filter(None, [results_table(results), results.get("caution")])))

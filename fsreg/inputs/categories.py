@@ -57,10 +57,10 @@ class CategoryColumn(Column):
 
     def encode(self, cells: pd.Series, options: ParseOptions) -> Tensor:
         rows, labels = _labels(as_text(cells), self.keep_case).factorize()
-        codes, meanings = pd.Index(self.levels).get_indexer(labels), list(map(_meaning, self.levels))
+        codes, meanings = pd.Index(self.levels).get_indexer(labels), list(map(meaning, self.levels))
         for new in np.flatnonzero(codes < 0):
-            if meanings.count(meaning := _meaning(labels[new])) == 1:
-                codes[new] = meanings.index(meaning)
+            if meanings.count(meant := meaning(labels[new])) == 1:
+                codes[new] = meanings.index(meant)
         codes = codes[rows]
         if (unseen := codes < 0).any():
             log.warning(
@@ -74,7 +74,7 @@ def _labels(text: pd.Series, keep_case: bool) -> pd.Series:
     return text if keep_case else text.str.lower()
 
 
-def _meaning(label: str) -> str:
+def meaning(label: str) -> str:
     """A label without what another program or type changes: `TRUE`, `1.0` and `01` are all `1`, and `NA` is empty."""
     if re.fullmatch(MISSING, label):
         return ""

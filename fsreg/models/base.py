@@ -11,11 +11,14 @@ from fsreg.errors import InputError, TrainingError
 from fsreg.inference.checkpoint import read_checkpoint, upgrade
 from fsreg.inference.loading import rebuild
 from fsreg.inputs.base import are_equal
+from fsreg.inputs.widening import continue_schema
 from fsreg.limits import MAX_POINTS
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
 from fsreg.models.options import warn_of_idle_options
 from fsreg.models.scoring import ScoredModel, seed_device
+from fsreg.models.transfer import StartingModel
 from fsreg.nn.backbones import MetaRegularized, Torchvision
+from fsreg.nn.circular import CircularGP
 from fsreg.nn.precision import network_dtype
 from fsreg.nn.regressor import Regressor
 
@@ -36,6 +39,7 @@ class Model(ScoredModel):
         weight_decay: AdamW's weight decay, on the networks.
     """
 
+    start: StartingModel | None = None
     skipped_steps: Tensor
     failures_in_a_row: Tensor
 
@@ -93,12 +97,14 @@ class Model(ScoredModel):
         if stage == "fit":
             self._check_training()
         if not self.is_built:
-            self.build(data.schema)
+            self.build(data.schema if self.start is None else continue_schema(self.start.schema, data.schema))
             self.config.setdefault("fingerprint", data.splits.fingerprint)
             for module in self.modules():
-                if isinstance(module, Torchvision):
+                if isinstance(module, Torchvision) and self.start is None:
                     module.load_weights()
             self.regressor.initialize(self.standardizer.points(data.sample()))
+            if self.start is not None:
+                self.start.give_weights(self)
             if (known := data.splits.known) is not None and known.size > MAX_POINTS:
                 self.condition(known)  # an exact GP refuses now, and not at the first validation
             warn_of_idle_options(self, self.idle_training_options())
@@ -111,6 +117,8 @@ class Model(ScoredModel):
         splits = self.data.splits
         if self.trainer.max_steps < 1:
             raise InputError("episodes have no epochs: set the length of the run with trainer.max_steps")
+        if splits.table is not None and splits.period is not None and not isinstance(self.regressor, CircularGP):
+            raise InputError("this model would take 359° and 1° to be far apart: for an angle, use table_circular")
         if self.regressor.trains_on_query and 0 in (self.data.query, splits.validation.query):
             raise InputError(
                 "this model trains on query points: set --data.support and --data.query, and in single-task "

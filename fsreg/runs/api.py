@@ -3,6 +3,7 @@
 import json
 import os
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from fsreg.blueprint import defaults, describe, given_arguments
@@ -25,6 +26,7 @@ def fit(model: Model | str | PathLike[str], data: EpisodicData, **options: Any) 
         seed: Of the starting weights and the training episodes.
         restarts: Train this many times from different starts, and keep the best by `val/loss`.
         patience: Stop after this many validations in a row without a new best.
+        init_from: A checkpoint of the same model, whose weights are the start. The data may have new categories.
         wandb: A `WandbOptions`.
         options: The rest go to `lightning.Trainer`, such as `max_steps`.
 
@@ -38,7 +40,9 @@ def fit(model: Model | str | PathLike[str], data: EpisodicData, **options: Any) 
 
         any_data = {"data": {"class_path": "fsreg.datamodules.Table"}}  # for a config that names none
         seed = [f"--seed_everything={options['seed']}"] if "seed" in options else []
-        settings = Settings("fit", ["--config", os.fspath(model), *seed], stored=any_data)
+        settings = Settings(
+            "fit", ["--config", os.fspath(model), *seed], any_data, angles=bool(getattr(data, "period", 0))
+        )
         model, data = settings.model, _with_settings_of(settings.datamodule, data)
         config = _with_options(settings.record(), options)
         options = settings.run_options() | options
@@ -50,8 +54,10 @@ def fit(model: Model | str | PathLike[str], data: EpisodicData, **options: Any) 
 
 def _with_options(config: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in options.items() if name not in ("run_dir", "wandb")}
+    if kept.get("init_from") is not None:
+        kept["init_from"] = str(Path(kept["init_from"]).expanduser().resolve())
     trainer = json.loads(json.dumps(kept, default=lambda value: type(value).__name__))
-    names = {"seed": "seed_everything", "restarts": "restarts", "patience": "patience"}
+    names = {"seed": "seed_everything", "restarts": "restarts", "patience": "patience", "init_from": "init_from"}
     run = {key: trainer.pop(name) for name, key in names.items() if name in trainer}
     return config | run | {"trainer": config["trainer"] | trainer}
 

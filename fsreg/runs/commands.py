@@ -12,6 +12,7 @@ from fsreg.runs.job import Job
 from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import score
 from fsreg.runs.settings import Settings
+from fsreg.runs.starting import caution, leave_unscored
 
 
 def fit_command(argv: list[str]) -> dict[str, Any]:
@@ -28,7 +29,9 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     job = Job(vars(settings.made.trainer), config | {"name": f"{config['name']}-{stage}"}, settings.made.wandb)
     model.restore(checkpoint)
     data.trained_encoder = model.schema.encoder
-    if may_have_trained_on(model, data):
+    started_from = model.config.get("started_from", {})
+    leave_unscored(data, started_from.get("tasks"))
+    if may_have_trained_on(model.schema, model.config, data):
         # Only a test can take a table of new tasks. The base class refuses.
         (type(data) if stage == "test" else EpisodicData).test_as_new_tasks(data, model.schema)
 
@@ -38,6 +41,7 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
         job.on_rank_zero(lambda: folder.write_config(job.config))
         with job.loggers(folder, source=data.splits.source, fingerprint=data.splits.fingerprint) as loggers:
             results = score(job, folder, loggers, model, data, stage)
+        results |= caution(started_from)
         results["train_seconds"] = checkpoint.get("callbacks", {}).get("Stopwatch", {}).get("seconds")
         job.on_rank_zero(lambda: folder.write_results(results))
         return results

@@ -1,6 +1,7 @@
 """Finding configs by name, and the files that they extend."""
 
 import difflib
+import logging
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -10,6 +11,8 @@ import yaml
 
 from fsreg.errors import InputError
 from fsreg.runs.literal import hide_in_config, hide_in_flags
+
+log = logging.getLogger(__name__)
 
 SHIPPED = (Path(__file__).parents[1] / "configs").resolve()
 _MOST_FILES, _MOST_VALUES = 100, 100_000
@@ -35,8 +38,11 @@ def find_config(reference: str, beside: Path = Path()) -> Path:
     raise InputError(f"{reference} is neither a file nor a shipped config: {advice}")
 
 
-def with_parents(path: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """The files that `path` names under `extends`, recursively, and then itself, each with its content."""
+def with_parents(path: Path, *, angles: bool = False) -> list[tuple[Path, dict[str, Any]]]:
+    """The files that `path` names under `extends`, recursively, and then itself, each with its content.
+
+    With `angles`, a file gives way to the one that it names under `for_angles`.
+    """
     visits = count(1)
 
     def visit(file: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -45,6 +51,10 @@ def with_parents(path: Path) -> list[tuple[Path, dict[str, Any]]]:
         if next(visits) > _MOST_FILES:
             raise InputError(f"{path} extends more than {_MOST_FILES} files, counting each as often as it is named")
         content = _read(file)
+        if angles and (other := content.get("for_angles")):
+            log.info("The target is an angle, so %s takes the place of %s.", other, config_name(file))
+            yield from visit(find_config(str(other), file.parent), (*children, file.resolve()))
+            return
         parents = content.get("extends") or []
         for parent in parents if isinstance(parents, list) else [parents]:
             yield from visit(find_config(str(parent), file.parent), (*children, file.resolve()))
@@ -68,17 +78,17 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def expand_configs(argv: list[str]) -> tuple[list[str], list[str]]:
+def expand_configs(argv: list[str], *, angles: bool = False) -> tuple[list[str], list[str]]:
     """`argv` for the parser, with every config spelled out and placed first, and the names of those given."""
     configs, names, flags, arguments = [], [], [], iter(hide_in_flags(argv))
     for argument in arguments:
         option, equals, value = argument.partition("=")
         if option in ("-c", "--config"):
             path = find_config(value if equals else next(arguments, ""))
-            for file, content in with_parents(path):
+            for file, content in with_parents(path, angles=angles):
                 hidden = hide_in_config(content)
                 configs.append(f"--config={file if hidden == content else yaml.safe_dump(hidden, sort_keys=False)}")
-            names.append(config_name(path))
+            names.append(config_name(file))
         else:
             flags.append(argument)
     return configs + flags, names

@@ -25,6 +25,7 @@ from fsreg.inference.checkpoint import DamagedCheckpoint, read_checkpoint
 from fsreg.inputs.base import restore
 from fsreg.models.base import Model
 from fsreg.models.starts import start_afresh
+from fsreg.models.transfer import StartingModel
 from fsreg.runs.dashboard import DashboardLogger, WandbOptions
 from fsreg.runs.folder import RunFolder
 from fsreg.runs.held_out import training_statistics
@@ -32,6 +33,7 @@ from fsreg.runs.job import Job
 from fsreg.runs.loggers import MetricsFile
 from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import pool_folds, score
+from fsreg.runs.starting import caution, prepare
 
 log = logging.getLogger(__name__)
 
@@ -48,25 +50,37 @@ def train_and_test(
     restarts: int = 1,
     patience: int | None = None,
     wandb: WandbOptions | None = None,
+    init_from: str | PathLike[str] | None = None,
     **trainer: Any,
 ) -> dict[str, Any]:
     """The work of `fsreg.fit`, which describes the arguments. `config` is the settings to record."""
     if not 1 <= restarts <= _MOST_RESTARTS or (patience is not None and patience < 1):
         raise InputError(f"restarts must be from 1 to {_MOST_RESTARTS}, and patience at least 1")
     if steps := int(trainer.pop("fast_dev_run", None) or 0):
-        return _try_out(model, data, config, seed, trainer | {"max_steps": steps, "logger": False})
+        return _try_out(
+            model, data, config, seed, trainer | {"max_steps": steps, "logger": False, "init_from": init_from}
+        )
     job = Job(trainer, config, wandb or WandbOptions())
     folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(config["name"])
-    if stopped := _stopped_at(folder):
-        data.trained_encoder = restore(stopped[1]["fsreg"]["schema"]["encoder"])
-    elif model.is_built:
-        raise InputError("this model is already trained, and would not start afresh: make a new one for each run")
+    if not (stopped := _stopped_at(folder)) and model.is_built:
+        raise InputError(
+            "this model is already trained, and would not start afresh: make a new one for each run, and name a "
+            "checkpoint as init_from to go on from it"
+        )
     data.hold_out_for(model.regressor.members)
+    started_from = {}
+    if init_from is not None:
+        data = copy.copy(data)  # the caller may use its own for a run from scratch
+        model.start = StartingModel.read(Path(init_from).expanduser())
+        started_from = prepare(model.start, data)
+    if stopped:
+        data.trained_encoder = restore(stopped[1]["fsreg"]["schema"]["encoder"])
     folds = data.folds()
     folds[0].schema  # noqa: B018  (bad data is refused before a folder is made or a process started)
     with quiet_lightning():
         folds[0].check_ranks(job.ranks.world_size)
-        return job.launch(folder, lambda shared: _Fit(job, seed, restarts, patience).run(model, folds, shared))
+        fit = _Fit(job, seed, restarts, patience, started_from)
+        return job.launch(folder, lambda shared: fit.run(model, folds, shared))
 
 
 def _try_out(
@@ -95,6 +109,7 @@ class _Fit:
     seed: int
     restarts: int
     patience: int | None
+    started_from: dict[str, Any]
 
     def run(self, model: Model, folds: list[EpisodicData], folder: RunFolder) -> dict[str, Any]:
         job = self.job
@@ -132,7 +147,7 @@ class _Fit:
 
     def _fold(self, model: Model, data: EpisodicData, folder: RunFolder, number: int | None = None) -> dict[str, Any]:
         split = {"fingerprint": data.splits.fingerprint, "training_statistics": training_statistics(data)}
-        model.config = copy.deepcopy(self.job.config) | split
+        model.config = copy.deepcopy(self.job.config) | split | {"started_from": self.started_from}
         if number is not None:  # so that `test` scores this checkpoint on its own fold
             model.config["data"].setdefault("init_args", {})["fold"] = number
         trainings = []
@@ -149,7 +164,7 @@ class _Fit:
                 self.job.on_rank_zero(lambda: _adopt_checkpoints(folder, best.folder))
             model.restore(_read_best(best.folder))
             best_step, model.trained_steps = model.trained_steps, best.steps
-            results = score(self.job, folder, loggers, model, data)
+            results = score(self.job, folder, loggers, model, data) | caution(self.started_from)
             results |= {"best_step": best_step, "train_seconds": sum(training.seconds for training in trainings)}
             self._conclude(loggers, best.best_scores, folder)
         self.job.on_rank_zero(lambda: folder.write_results(results))

@@ -65,7 +65,8 @@ def hide_in_flags(argv: list[str]) -> list[str]:
     for argument in arguments:
         option, equals, value = argument.partition("=")
         if (flag := _FLAG.fullmatch(option)) and (text := value if equals else next(arguments, None)) is not None:
-            if flag[1] in _LISTS and text.startswith("[") and text.endswith("]"):
+            is_list = flag[1] in _LISTS or (flag[1] == "target" and re.search('[,"]', text))  # `[Na+]` is one target
+            if is_list and text.startswith("[") and text.endswith("]"):
                 text = yaml.safe_dump(_map(_items(text), _hide), default_flow_style=True)
             elif text != "null" or flag[1] in ("target", *_LISTS):
                 text = _hide(text)

@@ -37,16 +37,21 @@ class _Parser(LightningArgumentParser):
 
 
 class Settings(LightningCLI):
-    """Parses the arguments, and makes the model and the data module. A run makes its own Trainers."""
+    """Parses the arguments, and makes the model and the data module. A run makes its own Trainers.
+
+    Args:
+        stored: Settings that come before all others.
+        angles: Whether the target is known to be an angle. `data.period` says so too.
+    """
 
     model: Model
     datamodule: EpisodicData
 
     @quiet_lightning()
-    def __init__(self, command: str, argv: list[str], stored: dict[str, Any] | None = None) -> None:
-        argv, names = expand_configs(argv)
-        self.command, self.name = command, "+".join(names) or "run"
-        self.argv = [f"--config={json.dumps(hide_in_stored(stored))}", *argv] if stored else argv
+    def __init__(
+        self, command: str, argv: list[str], stored: dict[str, Any] | None = None, *, angles: bool = False
+    ) -> None:
+        self.command, self.given, self.stored, self.angles = command, argv, stored, angles
         super().__init__(
             Model,
             EpisodicData,
@@ -71,6 +76,8 @@ class Settings(LightningCLI):
         add("--run_dir", type=Path | None, help="The run's folder; a stopped run resumes. By default, a new one.")
         add("--name", type=str | None, help="What results and dashboards call the run. By default, its config.")
         add("--extends", type=str | list[str] | None, help="In a config file: the configs that it builds on.")
+        add("--for_angles", type=str | None, help="In a config file: the one to take if data.period is set.")
+        add("--init_from", type=str | None, help="A checkpoint of the same model, whose weights are the start.")
         add("--restarts", type=int, default=1, help="Train this many times, and keep the best by val/loss.")
         add("--patience", type=int | None, help="Stop after this many validations in a row without a new best.")
         parser.add_class_arguments(WandbOptions, "wandb")
@@ -78,19 +85,28 @@ class Settings(LightningCLI):
             add("--ckpt_path", type=Path, required=True, help="The checkpoint, whose settings are the defaults.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        try:
-            with redirect_stdout(printed := io.StringIO()):
-                self.config = parser.parse_args(self.argv)
-        except (ArgumentError, OmegaConfBaseException) as error:
-            raise InputError(_shorten(reveal(str(error)))) from error
-        finally:
-            print(reveal(printed.getvalue(), json.dumps), end="")  # --print_config
+        self._parse(parser)
+        if self.config.for_angles and self.config.data.get("init_args.period") and self.command == "fit":
+            self.angles = True
+            self._parse(parser)
         if not 0 <= self.config.seed_everything < 2**32:
             raise InputError("--seed_everything must be from 0 to 4294967295")
         check_sizes(self.config)
         drop_foreign_defaults(self.config.model)
         if self.command != "fit":
             check_only_modules(self.config)
+
+    def _parse(self, parser: LightningArgumentParser) -> None:
+        argv, names = expand_configs(self.given, angles=self.angles)
+        self.name = "+".join(names) or "run"
+        stored = [f"--config={json.dumps(hide_in_stored(self.stored))}"] if self.stored else []
+        try:
+            with redirect_stdout(printed := io.StringIO()):
+                self.config = parser.parse_args(stored + argv)
+        except (ArgumentError, OmegaConfBaseException) as error:
+            raise InputError(_shorten(reveal(str(error)))) from error
+        finally:
+            print(reveal(printed.getvalue(), json.dumps), end="")  # --print_config
 
     def instantiate_classes(self) -> None:
         self.dumped = reveal(yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_none=False)))
@@ -106,16 +122,18 @@ class Settings(LightningCLI):
 
     def run_options(self) -> dict[str, Any]:
         """The keywords of `fsreg.fit`."""
-        options = {name: self.made[name] for name in ("run_dir", "restarts", "patience", "wandb")}
+        options = {name: self.made[name] for name in ("run_dir", "restarts", "patience", "wandb", "init_from")}
         return options | {"seed": self.config.seed_everything} | vars(self.made.trainer)
 
     def record(self) -> dict[str, Any]:
         """The settings as plain data that works from any folder."""
-        omitted = ("extends", "run_dir", "ckpt_path", "config")
+        omitted = ("extends", "for_angles", "run_dir", "ckpt_path", "config")
         config = {key: copy.deepcopy(value) for key, value in self.dumped.items() if key not in omitted}
         config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
         if isinstance(path := config["data"].get("init_args", {}).get("path"), str):
             config["data"]["init_args"]["path"] = str(Path(path).expanduser().resolve())
+        if config["init_from"] is not None:
+            config["init_from"] = str(Path(config["init_from"]).expanduser().resolve())
         return config | {"name": self.config.name or self.name}
 
 
