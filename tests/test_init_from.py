@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import fsreg
 from fsreg.cli import run
 from fsreg.datamodules import MixedSines, Sines, Table
+from fsreg.inputs.widening import continue_schema
 from fsreg.nn.backbones import MLP
 from fsreg.nn.kernels import RBF
 from fsreg.nn.tabular import TabularNet
@@ -124,6 +125,11 @@ def test_scores_say_so_where_the_start_cannot_name_its_tasks(tmp_path, capsys, m
     run(["test", f"--ckpt_path={folder.best}", "--trainer.logger=false", f"--run_dir={tmp_path / 'again'}"])
     assert capsys.readouterr().out.count("These scores may flatter") == 2
     assert "caution" in json.loads(folder.results.read_text())
+
+
+def test_another_quantity_under_the_same_name_gets_its_own_scaling():
+    old, new = (table(frame).schema for frame in (cells(range(10)), cells(range(10)).eval("y = 100 + y")))
+    assert (continue_schema(old, new).y_mean, continue_schema(old, old).y_mean) == (new.y_mean, old.y_mean)
 
 
 def test_a_start_that_does_not_fit_is_refused(tmp_path):

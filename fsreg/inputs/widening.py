@@ -71,7 +71,7 @@ def continue_schema(old: Schema, new: Schema) -> Schema:
 
     A new flag is 0 wherever it is off, so rows without it look as they did.
     """
-    known, same_target = known_features(old, new), name_key(old.target) == name_key(new.target)
+    known = known_features(old, new)
     mean, scale = (torch.tensor(values, dtype=torch.float64) for values in (new.x_mean, new.x_scale))
     if new.x_range is not None:
         ends = mean + torch.tensor(new.x_range) / scale.where(scale > 0, 1)  # in the inputs' own units
@@ -91,7 +91,9 @@ def continue_schema(old: Schema, new: Schema) -> Schema:
             )
             schema.binary = sorted(set(new.binary or ()) - {j for i, j in kept if i not in (old.binary or ())})
         schema.x_range = x_range.float().tolist()
-    if same_target:
+    # A name such as `y` may stand for any quantity, so the values must be alike too.
+    is_alike = abs(new.y_mean - old.y_mean) < 2 * old.y_std and 0.2 < new.y_std / old.y_std < 5
+    if is_alike and name_key(old.target) == name_key(new.target):
         schema.y_mean, schema.y_std = old.y_mean, old.y_std
         schema.y_range = new.y_range and [(new.y_mean + new.y_std * y - old.y_mean) / old.y_std for y in new.y_range]
     if old.trained_tasks is not None and new.trained_tasks is not None:
