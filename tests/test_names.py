@@ -50,3 +50,10 @@ def test_a_run_on_such_names_is_tested_and_found_finished(tmp_path, no_figures):
 def test_a_list_names_several_targets(text, targets):
     data = Settings("fit", ["--config=table_dkt", "--data.target", text, "--data.bounds=[0,null]"]).datamodule
     assert (data.targets, data.bounds) == (targets, (0, np.inf))
+
+
+@pytest.mark.parametrize(("text", "bounds"), [("0,100", (0, 100)), ("[0,inf]", (0, np.inf)), ("-inf, 1", (-np.inf, 1))])
+def test_bounds_are_taken_as_people_write_them(text, bounds):
+    given = Settings("fit", ["--config=table_dkt", "--data.bounds", text])
+    stored = Settings("test", ["--ckpt_path=any"], stored=given.record())
+    assert given.datamodule.bounds == stored.datamodule.bounds == bounds

@@ -12,7 +12,7 @@ import yaml
 
 _LISTS = ("ignore", "categorical", "numeric")
 _OPTION = re.compile(rf"target|path|sheet|\w+_column|{'|'.join(_LISTS)}")
-_FLAG = re.compile(rf"--data\.(?:init_args\.)?({_OPTION.pattern})\+?")
+_FLAG = re.compile(rf"--data\.(?:init_args\.)?(bounds|{_OPTION.pattern})\+?")
 _INTERPOLATION = re.compile(r"\$\{(\.|(data|model|trainer|oc)\.)")
 _CODE = re.compile(r"TEXT((?:[0-9a-f]{2})*)END")
 
@@ -66,7 +66,9 @@ def hide_in_flags(argv: list[str]) -> list[str]:
         option, equals, value = argument.partition("=")
         if (flag := _FLAG.fullmatch(option)) and (text := value if equals else next(arguments, None)) is not None:
             is_list = flag[1] in _LISTS or (flag[1] == "target" and re.search('[,"]', text))  # `[Na+]` is one target
-            if is_list and text.startswith("[") and text.endswith("]"):
+            if flag[1] == "bounds":  # YAML would want the brackets, and `.inf`
+                text = re.sub(r"(?i)(?<!\.)\binf\b", ".inf", f"[{text.strip('[]')}]") if "," in text else text
+            elif is_list and text.startswith("[") and text.endswith("]"):
                 text = yaml.safe_dump(_map(_items(text), _hide), default_flow_style=True)
             elif text != "null" or flag[1] in ("target", *_LISTS):
                 text = _hide(text)

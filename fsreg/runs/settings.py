@@ -99,7 +99,7 @@ class Settings(LightningCLI):
     def _parse(self, parser: LightningArgumentParser) -> None:
         argv, names = expand_configs(self.given, angles=self.angles)
         self.name = "+".join(names) or "run"
-        stored = [f"--config={json.dumps(hide_in_stored(self.stored))}"] if self.stored else []
+        stored = [f"--config={yaml.safe_dump(hide_in_stored(self.stored), sort_keys=False)}"] if self.stored else []
         try:
             with redirect_stdout(printed := io.StringIO()):
                 self.config = parser.parse_args(stored + argv)
