@@ -97,6 +97,9 @@ def test_tasks_that_the_start_trained_on_are_never_scored(members, tmp_path):
     assert tested and tested <= unseen
     assert "caution" not in more.read_results()
     if members > 1:
+        cells([98, 99]).to_csv(new := tmp_path / "new.csv", index=False)
+        run(["test", f"--ckpt_path={more.best}", f"--data.path={new}", *short, f"--run_dir={more.path / 'new'}"])
+        assert scored(more.child("new")) == {"cell 98", "cell 99"}
         with pytest.raises(fsreg.InputError, match="trained on 20 of these tasks"):
             run(["test", f"--ckpt_path={more.best}", f"--data.path={tmp_path / 'start.csv'}", *short])
         assert scored(fit("longer", old, f"--init_from={start.best}")) == scored(start)

@@ -1,9 +1,10 @@
 """Runs that are described by configs and flags."""
 
+from contextlib import suppress
 from typing import Any
 
 from fsreg.datamodules.base import EpisodicData
-from fsreg.errors import InputError
+from fsreg.errors import InputError, TooFewToSplit
 from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.runs.fitting import train_and_test
 from fsreg.runs.folder import RunFolder
@@ -30,7 +31,8 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     model.restore(checkpoint)
     data.trained_encoder = model.schema.encoder
     started_from = model.config.get("started_from", {})
-    leave_unscored(data, started_from.get("tasks"))
+    with suppress(TooFewToSplit):  # a few new tasks, which need no split
+        leave_unscored(data, started_from.get("tasks"))
     if may_have_trained_on(model.schema, model.config, data):
         # Only a test can take a table of new tasks. The base class refuses.
         (type(data) if stage == "test" else EpisodicData).test_as_new_tasks(data, model.schema)
