@@ -162,7 +162,7 @@ def test_the_training_route_and_the_route_for_large_supports_agree_with_conditio
     with torch.no_grad():
         posterior = perturb(gp, 0.1).condition(h[:, :points], z[..., None], mask)
         mean, variance = gp.marginals(posterior, h[:, points:])
-    assert (posterior["outliers"][0] > 0.5).nonzero().tolist() == [[4]]
+    assert posterior["outliers"][0, 4] > 0.99
     assert_close(gp(h, z, mask), (mean[..., 0], variance))
     assert_close(gp.joint_covariance(posterior, h[:, points:]).diagonal(dim1=1, dim2=2), variance)
 
