@@ -15,5 +15,6 @@ model:
     lr: 0.02
     gp_lr: 0.07
 trainer:
-  max_steps: 400
+  max_steps: 320
+  val_check_interval: 64
   gradient_clip_val: 1.0

@@ -100,7 +100,7 @@ class DeepKernelGP(WarpedRegressor):
         return x.flatten(2) if self.warp_reads_inputs else h
 
     def _with_excess(self, h: Tensor, x: Tensor) -> Tensor:
-        return h if self.range is None else torch.cat([h, self.range(x)], -1)
+        return h if self.range is None else torch.cat([h, self.range(x) * self.features.relevance()], -1)
 
     def _uncensored(self, h: Tensor, z: Tensor, support: Points) -> Tensor:
         if support.censoring is None:

@@ -35,6 +35,10 @@ class Features(nn.Module):
         if isinstance(self.backbone, TabularNet):
             self.backbone.initialize(sample)
 
+    def relevance(self) -> Tensor | float:
+        """How much each input matters, from 0 to 1, where the backbone tells."""
+        return self.backbone.relevance() if isinstance(self.backbone, TabularNet) else 1.0
+
     def build(self, shape: Sequence[int]) -> int:
         """Size the backbone for inputs of `shape`, and return the width of its features."""
         try:

@@ -43,10 +43,11 @@ class Members(Regressor):
             )
         for model in self.each():
             model.build(data)
-        # vmap cannot run GPyTorch's lazy tensors or draw dropout's noise in place, and gains nothing on convolutions.
+        # vmap cannot run GPyTorch's lazy tensors, and gains nothing on convolutions.
         self.batched = len(data.shape) == 1 and not any("gpytorch" in type(m).__module__ for m in first.modules())
-        last = dict(self.each()[-1].named_parameters())
-        self.own = [name for name, weight in first.named_parameters() if weight is not last[name]]
+        weights = [dict(model.named_parameters()) for model in self.each()]
+        unshared = [name for name, weight in weights[0].items() if weight is not weights[-1][name]]
+        self.own = {name: [each[name] for each in weights] for name in unshared}
 
     def initialize(self, sample: Points) -> None:
         for model in self.each():
@@ -55,8 +56,7 @@ class Members(Regressor):
     def loss(self, episodes: Episodes) -> Tensor:
         self._last_episodes, models = episodes, self.each()
         if self.batched and self.own:
-            weights = [dict(model.named_parameters()) for model in models]
-            stacked = {name: torch.stack([own[name] for own in weights]) for name in self.own}
+            stacked = {name: torch.stack(weights) for name, weights in self.own.items()}
             call = partial(functional_call, models[0], args=(episodes,), tie_weights=False)
             losses = vmap(call, randomness="different")(stacked)
         else:

@@ -84,9 +84,17 @@ class TabularNet(Recorded, nn.Module):
         varies = (sample.x.where(real, -math.inf).amax(1) > sample.x.where(real, math.inf).amin(1)).any(0)
         self.varies.copy_(varies | (len(sample.x) < 2))
 
+    def _gates(self) -> Tensor:
+        return self.start.add(self.gate, alpha=_GATE_RATE).exp()
+
+    def relevance(self) -> Tensor:
+        """How much each input matters, from 0 to 1, judged by its gate among those of the numbers."""
+        gates = self._gates()
+        return (2 * gates / gates[self.numbers].norm()).clamp(max=1)
+
     def forward(self, x: Tensor) -> Tensor:
         """`(tasks, points, inputs)` to `(tasks, points, inputs + features)`."""
-        gate, seen = self.start.add(self.gate, alpha=_GATE_RATE).exp(), x.clamp(*self.limits)
+        gate, seen = self._gates(), x.clamp(*self.limits)
         if self.training:
             seen = seen + _BLUR * (1 - self.varies) * torch.randn_like(x[:, :1])
         frequency, phase = self.wave.index_select(1, self.numbers)
