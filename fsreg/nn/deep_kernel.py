@@ -191,12 +191,14 @@ class DeepKernelGP(WarpedRegressor):
         return self.objective.output(self.adapters.restore(self.unwarp(latent, context), posterior))
 
     def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
-        """Widen the latent variance until the validation tasks' coverage would be 90%. It is never narrowed.
+        """Widen the latent variance until the validation tasks' coverage would be 90%.
 
+        Only a robust model is ever narrowed, and only to 92%.
         A conditional warp holds much of the noise. Where it fades, the validation tasks' `misfit` takes its place.
         """
-        held = min(max(coverage - sem, 0.5), 0.9)  # a few tasks, which also chose the checkpoint, vouch for less
-        ratio = NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.5 + held / 2)
+        held = min(max(coverage - sem, 0.5), 0.98)  # a few tasks, which also chose the checkpoint, vouch for less
+        wanted = min(max(held, 0.9), 0.92 if self.robust else 1.0)
+        ratio = NormalDist().inv_cdf(0.5 + wanted / 2) / NormalDist().inv_cdf(0.5 + held / 2)
         entries = {"inflation": ratio**2} if self.recalibrate else {}
         if self.range is not None and self.warp is not None and self.warp.conditional:
             entries["misfit"] = mse

@@ -52,6 +52,8 @@ class TabularNet(Recorded, nn.Module):
         """Create the parameters, and return the width of the output."""
         if len(data.shape) > 1:
             raise InputError("the backbone TabularNet takes vectors, and not images")
+        # A single task's support holds all its rows, so the GP can do what the network would only memorise.
+        self.decay = 8.0 if data.single_task else 0.5 + 150 / max(data.training_points, 50)
         inputs = data.shape[0]
         low, high = torch.tensor(data.x_range or [[-3.0] * inputs, [3.0] * inputs], dtype=torch.float32)
         binary = torch.zeros(inputs, dtype=torch.bool).index_fill(0, torch.tensor(data.binary or []).long(), True)
@@ -108,7 +110,7 @@ class TabularNet(Recorded, nn.Module):
 
     def negative_log_prior(self) -> Tensor:
         weights = torch.cat([self.first.flatten(), *(layer.weight.flatten() for layer in self.layers)])  # type: ignore[operator]
-        return 0.5 * weights.square().sum() + sparse_prior(_GATE_RATE * self.gate)
+        return self.decay * weights.square().sum() + sparse_prior(_GATE_RATE * self.gate)
 
 
 class RandomEffects(Kernel):
