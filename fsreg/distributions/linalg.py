@@ -37,7 +37,9 @@ def factorize_in_place(covariance: Tensor, mask: Tensor | None) -> Tensor:
         covariance.masked_fill_(~mask[..., None], 0).masked_fill_(~mask[..., None, :], 0)
         diagonal.masked_fill_(~mask, 1)
     diagonal.mul_(1 + JITTER)
-    factors, failures = torch.linalg.cholesky_ex(covariance)
+    # LAPACK works by columns, so it takes the transpose of this symmetric matrix as it lies.
+    failures = torch.empty(covariance.shape[:-2], dtype=torch.int32, device=covariance.device)
+    factors, _ = torch.linalg.cholesky_ex(covariance.mT, out=(covariance.mT, failures))
     return factors.masked_fill_((failures > 0)[..., None, None], math.nan)
 
 

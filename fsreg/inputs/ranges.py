@@ -10,6 +10,7 @@ from fsreg.inputs.categories import CategoryColumn
 from fsreg.inputs.columns import Column
 from fsreg.inputs.numbers import NumberColumn
 from fsreg.inputs.table import TableEncoder
+from fsreg.inputs.targets import without_strays
 from fsreg.inputs.wide import WideColumn
 from fsreg.pieces import in_pieces
 from fsreg.tables.names import name_key
@@ -52,7 +53,7 @@ def fit_ranges(encoder: Encoder, x: Tensor, y: Tensor) -> Ranges:
     ranges = {"y": torch.stack(usual.aminmax()).double()}
     if x.dim() > 2:
         return ranges
-    placed = column_features(encoder)
+    x, placed = without_strays(x), column_features(encoder)
     numbers = torch.tensor([place.start for column, place in placed if isinstance(column, NumberColumn)]).long()
     ranges |= {"x": torch.stack(x.aminmax(dim=0)).double()}
     ranges |= {"fewest_levels": torch.tensor([x[:, place].sum(1).min().item() for _, place in placed])}

@@ -10,7 +10,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder, restore, store
 from fsreg.inputs.constants import is_constant
-from fsreg.inputs.targets import infer_bounds, usual
+from fsreg.inputs.targets import infer_bounds, usual, without_strays
 from fsreg.nn.regressor import DataSummary
 
 if TYPE_CHECKING:
@@ -49,9 +49,9 @@ class Schema(DataSummary):
                 f"the target {name!r} is {y_mean.item():g} in every training row: there is nothing to learn"
             )
         is_image, ordinary = x.dim() > 2, x.shape[1] - sum(block["width"] for block in encoder.blocks)
-        x_std, x_mean = _spread(
-            x[:: 1 + len(x) // _IMAGES_FOR_SCALING].movedim(1, -1).flatten(0, -2) if is_image else x[:, :ordinary]
-        )
+        some = slice(None, None, 1 + len(x) // _IMAGES_FOR_SCALING)
+        features = x[some].movedim(1, -1).flatten(0, -2) if is_image else without_strays(x[:, :ordinary])
+        x_std, x_mean = _spread(features)
         x_scale = x_std.reciprocal().where(x_std > 0, 0)
         details |= {
             "blocks": encoder.blocks,
@@ -64,7 +64,6 @@ class Schema(DataSummary):
             "bounds_stated": details.get("bounds") is not None,
         }
         if not is_image:
-            features = x[:, :ordinary]
             low, high = features.aminmax(dim=0)
             details["x_range"] = ((torch.stack([low, high]) - x_mean) * x_scale).float().tolist()
             details["binary"] = ((features == low) | (features == high)).all(0).nonzero()[:, 0].tolist()

@@ -21,7 +21,7 @@ from fsreg.nn.objectives import Density, RobustDensity, SquaredError
 from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.warped import WarpedRegressor
 
-_DOUBT = 16.0
+_DOUBT = 20.0
 _WIDEST = 2.0  # standard deviations of the target, past which a spread earns no more weight
 
 
@@ -108,9 +108,8 @@ class DeepKernelGP(WarpedRegressor):
         return self.gp.uncensored(h, z, support.present, support.censoring, *self._split(support.x)[1:])
 
     def loss(self, episodes: Episodes) -> Tensor:
-        if self.trains_on_query:
-            return self.predictive_loss(episodes.support, episodes.query)
-        return self.marginal_loss(episodes.support.join(episodes.query))
+        support, query = map(self.without_stray_inputs, (episodes.support, episodes.query))
+        return self.predictive_loss(support, query) if self.trains_on_query else self.marginal_loss(support.join(query))
 
     forward = loss
 
@@ -193,11 +192,11 @@ class DeepKernelGP(WarpedRegressor):
     def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
         """Widen the latent variance until the validation tasks' coverage would be 90%.
 
-        Only a robust model is ever narrowed, and only to 92%.
+        Only a robust model is ever narrowed, and only to 93%.
         A conditional warp holds much of the noise. Where it fades, the validation tasks' `misfit` takes its place.
         """
         held = min(max(coverage - sem, 0.5), 0.98)  # a few tasks, which also chose the checkpoint, vouch for less
-        wanted = min(max(held, 0.9), 0.92 if self.robust else 1.0)
+        wanted = min(max(held, 0.9), 0.93 if self.robust else 1.0)
         ratio = NormalDist().inv_cdf(0.5 + wanted / 2) / NormalDist().inv_cdf(0.5 + held / 2)
         entries = {"inflation": ratio**2} if self.recalibrate else {}
         if self.range is not None and self.warp is not None and self.warp.conditional:

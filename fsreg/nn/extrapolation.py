@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fsreg.nn.kernels import squared_exponential
 from fsreg.nn.regressor import DataSummary
 
-_DRIFT = 0.75  # standard deviations of the target, one range past the training range
+_DRIFT = 1.0  # standard deviations of the target, one range past the training range
 _DRIFT_LENGTH = 1.5
 _TRUSTED = 0.05
 

@@ -14,7 +14,7 @@ from fsreg.nn.extrapolation import drift, drift_variance, trust
 from fsreg.nn.gross_errors import COMPANY, among_few, error_chance
 from fsreg.nn.kernels import Kernel, build_kernel
 from fsreg.nn.regressor import Posterior
-from fsreg.pieces import in_pieces
+from fsreg.pieces import in_pieces, piece_size
 
 Mean = Literal["zero", "constant", "linear", "kernel"]
 Noise = Literal["constant", "learned"]
@@ -138,8 +138,9 @@ class GaussianProcess(nn.Module):
         points = self._points(h)
         if not _is_large(h):
             return self._add_noise(self._between(points, points), points.noise)
-        rows = 16 * h.shape[:2].numel()
-        covariance = in_pieces(lambda piece: self._between(self._points(piece), points), h, numbers_each=rows, dim=1)
+        covariance, at_once = h.new_empty(*h.shape[:2], h.shape[1]), piece_size(h.shape[:2].numel(), h)
+        for rows, piece in zip(covariance.split(at_once, 1), h.split(at_once, 1), strict=True):
+            rows.copy_(self._between(self._points(piece), points))
         covariance.diagonal(dim1=-2, dim2=-1).add_(points.noise)
         return covariance
 

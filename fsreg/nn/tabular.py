@@ -15,7 +15,7 @@ _GATE_RATE = 3.0  # gates learn this much faster than the layers, and so drop a 
 _FEATURE_SCALE = 3.0  # brings the starting features near the size of the inputs
 _MODULATING = 3
 _BLUR = 0.7
-_OVERHANG = 0.25  # of an input's range
+_OVERHANG = 1.0  # of an input's range
 
 
 def sparse_prior(log_weights: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ class TabularNet(Recorded, nn.Module):
 
     The network also sees learned waves of each number (Gorishniy et al., 2022), which let it bend sharply. In training
     it sees an input that is constant within tasks through noise, so that it cannot tell the tasks apart and memorise
-    them. Some way past the training range it stops changing.
+    them. The waves stop at the ends of the training range, and the rest some way past them.
 
     Args:
         widths: Units in each hidden layer.
@@ -38,6 +38,7 @@ class TabularNet(Recorded, nn.Module):
 
     numbers: Tensor
     start: Tensor
+    ends: Tensor
     limits: Tensor
     varies: Tensor
     units: Tensor
@@ -58,6 +59,7 @@ class TabularNet(Recorded, nn.Module):
         low, high = torch.tensor(data.x_range or [[-3.0] * inputs, [3.0] * inputs], dtype=torch.float32)
         binary = torch.zeros(inputs, dtype=torch.bool).index_fill(0, torch.tensor(data.binary or []).long(), True)
         overhang = _OVERHANG * (high - low)
+        self.register_buffer("ends", torch.stack([low, high])[:, ~binary], persistent=False)
         self.register_buffer("numbers", (~binary).nonzero()[:, 0], persistent=False)
         self.register_buffer("limits", torch.stack([low - overhang, high + overhang]), persistent=False)
         # Standardising makes a rare category's flag huge.
@@ -100,7 +102,9 @@ class TabularNet(Recorded, nn.Module):
         if self.training:
             seen = seen + _BLUR * (1 - self.varies) * torch.randn_like(x[:, :1])
         frequency, phase = self.wave.index_select(1, self.numbers)
-        waves = phase.addcmul(seen.index_select(-1, self.numbers)[..., None], frequency).cos().flatten(-2)
+        waves = (
+            phase.addcmul(seen.index_select(-1, self.numbers).clamp(*self.ends)[..., None], frequency).cos().flatten(-2)
+        )
         direct, by_wave = (self.first * gate[:, None, None]).split([1, self.waves], 1)
         by_wave = (by_wave * self.varies[:, None, None]).index_select(0, self.numbers)
         hidden = seen @ direct[:, 0] + waves @ by_wave.flatten(0, 1) + self.bias

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -34,6 +35,13 @@ class WarpedRegressor(Regressor):
             self.warp.build(context)
             if data.y_range:
                 self.warp.set_range(*data.y_range)
+
+    def without_stray_inputs(self, points: Points) -> Points:
+        """Training points far outside the training range have a mistyped input, and a robust method masks them."""
+        if not self.robust or self.range is None:
+            return points
+        excess = self.range(points.x[..., : self.range.ends.shape[1]])
+        return replace(points, mask=points.present & (excess.abs() < self.drift).all(-1))
 
     def faded(self, context: Tensor, x: Tensor) -> Tensor:
         """The warp's context in prediction, where `x` may lie outside the training range."""

@@ -112,6 +112,7 @@ class LatentGP(WarpedRegressor):
     def loss(self, episodes: Episodes) -> Tensor:
         """−ELBO per point. Every task bears its share of the KL, so a mean over any tasks counts it once."""
         points = episodes.support.join(episodes.query) if episodes.query.size else episodes.support
+        points = self.without_stray_inputs(points)
         features = self.encode(points.x)
         z, log_slope = self.latent_in_training(points.continuous_y, features)
         if self.robust:
