@@ -47,7 +47,7 @@ class Members(Regressor):
         self.batched = len(data.shape) == 1 and not any("gpytorch" in type(m).__module__ for m in first.modules())
         weights = [dict(model.named_parameters()) for model in self.each()]
         unshared = [name for name, weight in weights[0].items() if weight is not weights[-1][name]]
-        self.own = {name: [each[name] for each in weights] for name in unshared}
+        self.own: dict[str, list[Tensor]] = {name: [each[name] for each in weights] for name in unshared}
 
     def initialize(self, sample: Points) -> None:
         for model in self.each():
