@@ -1,4 +1,4 @@
-"""Choosing the next experiments of one task, by their expected improvement."""
+"""Choosing the next experiments of one task, by their expected improvement and by what did well in other tasks."""
 
 from typing import Any, Literal
 
@@ -21,6 +21,8 @@ Goal = Literal["max", "min"]
 MAX_COUNT = 1000
 _SHORTLIST = 4000
 _DISAPPOINTING = 0.2  # the level of the outcome that a chosen experiment is imagined to have
+_SAFE = 0.25  # the level of the quantile by which the other tasks rank the candidates
+_TRUST = 60.0  # in that ranking, for one measured row and one standard deviation of the target
 _GAINS = [0.0, *(2.0**power for power in range(-9, 4, 2))]  # in standard deviations of the target
 
 
@@ -82,8 +84,14 @@ def _choose(
 
     usual_distance = (2 * standardized(x[:: 1 + len(x) // _SHORTLIST]).var(0, correction=0).sum()).sqrt()
     chosen, left, radius = [], torch.arange(len(x)), usual_distance / max(count, 5)
+    schema, prior = adapted.schema, table.model.condition(support.columns(slice(0)))
+    spread = schema.y_std if schema.outcomes is None else schema.outcomes.spread(x[0])
+    promise = _safe_value(prior, x, sign) / spread
     while True:
-        merit = _merit(adapted, x[left], sign, best)
+        if best is None:
+            merit = _safe_value(adapted, x[left], sign)
+        else:  # a prior over where the optimum lies, which fades as rows are measured (Hvarfner et al., 2022)
+            merit = _improvement(adapted, x[left], sign, best, spread).log() + _TRUST / support.size * promise[left]
         chosen.append(int(left[merit.argmax()]))
         if len(chosen) == count:
             return chosen
@@ -98,20 +106,21 @@ def _choose(
         adapted, best = table.model.condition(support), max(sign * outcome.item(), -np.inf if best is None else best)
 
 
-def _merit(adapted: Adapted, x: Tensor, sign: int, best: float | None) -> Tensor:
-    """The expected improvement on `best`, ∫ P(sign · y > t) dt from there up; with nothing measured, the median."""
-    if best is None:
-        return sign * in_pieces(lambda rows: adapted.distribution(rows[None]).median[0].cpu(), x, numbers_each=32)
-    schema = adapted.schema
-    gains = (schema.y_std if schema.outcomes is None else schema.outcomes.spread(x[0])) * torch.tensor(
-        [-1.0, *_GAINS], dtype=torch.float64
-    )
+def _safe_value(adapted: Adapted, x: Tensor, sign: int) -> Tensor:
+    """The value of sign · y that each row reaches three times in four."""
+    level = 0.5 + sign * (_SAFE - 0.5)
+    return sign * in_pieces(lambda rows: adapted.distribution(rows[None]).quantile(level)[0].cpu(), x, numbers_each=32)
+
+
+def _improvement(adapted: Adapted, x: Tensor, sign: int, best: float, spread: float) -> Tensor:
+    """The expected improvement on `best`, ∫ P(sign · y > t) dt from there up."""
+    gains = spread * torch.tensor([-1.0, *_GAINS], dtype=torch.float64)
 
     def improvement(rows: Tensor) -> Tensor:
         thresholds = sign * (best + gains.to(adapted.device))[:, None, None]
         near, *chances = _beyond(adapted.distribution(rows[None]).cdf(thresholds), sign)[:, 0].cpu()
         # Where nothing can beat the best, as at a bound, coming near it decides.
-        return torch.trapezoid(torch.stack(chances), gains[1:], dim=0) + 1e-12 * gains[-1] * near
+        return torch.trapezoid(torch.stack(chances), gains[1:], dim=0) + 1e-12 * gains[-1] * (near + 1e-30)
 
     return in_pieces(improvement, x, numbers_each=32)
 
