@@ -136,6 +136,13 @@ def test_a_molecule_far_from_training_gets_a_caution_and_a_wider_interval(model,
     assert prediction.std[1] > 2 * prediction.std[0]
 
 
+def test_weights_serve_with_or_without_measurements(gp):
+    lone = BlockGP(GaussianProcess(RBF(), None, "linear", "constant", modulation=True, robust=True), BLOCKS[:1])
+    lone.build([3])
+    lone.load_state_dict(gp.state_dict())
+    assert_close(lone.state_dict(), gp.state_dict())
+
+
 def test_a_model_that_reads_no_blocks_gets_the_ordinary_features(rows):
     data, model = Table.from_frame(rows, task_column="task", smiles_column="smiles"), fsreg.CNP()
     model.build(data.schema)

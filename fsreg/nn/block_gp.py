@@ -59,7 +59,7 @@ class BlockGP(GaussianProcess):
         super().__init__(kernel, input_kernel, gp.mean_form, gp.noise_form, modulation=gp.modulation, robust=gp.robust)  # type: ignore[arg-type]
         self.blocks = {block["kind"]: block for block in blocks}
         self.block_width = sum(block["width"] for block in blocks)
-        # Parameters have one shape whatever the blocks, so that one model can start from another.
+        # Parameters have one shape with or without measurements, so that one model can start from another.
         parts = [part for part, variances in _VARIANCES.items() for _ in variances]
         active = [i for i, part in enumerate(parts) if part in ("noise", "features", *self.blocks)]
         usual = torch.tensor([variance for variances in _VARIANCES.values() for variance in variances]).log()
@@ -70,8 +70,8 @@ class BlockGP(GaussianProcess):
         self.log_odds = nn.Parameter(torch.zeros(len(parts)))
         names = ["log_level", "log_lengths", "log_spread", "log_points", "mean_power", "log_trust", "log_degrees"]
         self.raw = nn.ParameterDict({name: torch.zeros(()) for name in names})
-        if "measurements" in self.blocks:
-            self.related = RelatedTasks(self.blocks["measurements"]["bins"])
+        if "fingerprint" in self.blocks:
+            self.related = RelatedTasks(sum(block["bins"] for block in blocks if block["kind"] == "measurements"))
 
     def build(self, widths: list[int], outputs: int = 1) -> None:
         self.coupling = nn.Linear(sum(widths), _COUPLING, bias=False)
