@@ -1,6 +1,7 @@
 """`molecules_nggp` against a Tanimoto GP fitted to each support: `python -m benchmarks.molecules TABLE SUPPORT`.
 
 The table has the columns `task`, `smiles` and `y`, and SUPPORT is how many molecules of a new task are known.
+A checkpoint may follow, from which training starts.
 `fsreg fit --config fsmol_nggp` scores FS-Mol itself.
 """
 
@@ -45,4 +46,4 @@ if __name__ == "__main__":
     case = protocol.Case("molecules", frame, "random", int(sys.argv[2]), [], None)
     print(f"{frame.task.nunique()} tasks, supports of {case.shots}")
     print("Tanimoto GP", protocol.score(case, lambda case, training: tanimoto_gp))
-    print("fsreg", protocol.score(case, Product("molecules_nggp")))
+    print("fsreg", protocol.score(case, Product("molecules_nggp", *sys.argv[3:4])))

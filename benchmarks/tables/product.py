@@ -14,13 +14,15 @@ class Product:
     """Keeps the CPU seconds and the results of each fit."""
 
     config: str = "table_nggp"
+    init_from: str | None = None
     seconds: list = field(default_factory=list)
     results: list = field(default_factory=list)
 
     def fit(self, rows, **options):
         data, start = Table.from_frame(rows, task_column="task", **options), time.process_time()
         with TemporaryDirectory() as folder:
-            self.results.append(fsreg.fit(self.config, data, run_dir=folder, logger=False, enable_progress_bar=False))
+            quiet = {"logger": False, "enable_progress_bar": False}
+            self.results.append(fsreg.fit(self.config, data, run_dir=folder, init_from=self.init_from, **quiet))
             self.seconds.append(time.process_time() - start)
             return fsreg.load(self.results[-1]["checkpoint"])
 
