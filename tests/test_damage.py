@@ -4,7 +4,9 @@ import errno
 import fcntl
 import os
 import random
+import resource
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch.testing import assert_close
 
 import fsreg
-from fsreg.datamodules import Sines
+from fsreg.datamodules import Arrays, Sines
 from fsreg.files import replacing
 from fsreg.inference.checkpoint import read_checkpoint, upgrade
 from fsreg.runs.folder import RunFolder
@@ -122,3 +124,16 @@ def test_without_flock_only_the_requeued_job_takes_over_a_killed_jobs_folder(cod
     monkeypatch.setenv("SLURM_JOB_ID", "42")
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert fit(tmp_path / "killed")["steps"] == 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_table_too_large_for_the_memory_allowed_is_refused_before_training(tmp_path):
+    x = torch.rand(11_500, 2, generator=torch.Generator().manual_seed(0))
+    in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (in_use + 15 * 10**8, before[1]))
+    try:
+        with pytest.raises(fsreg.InputError, match=r"needs 2\.3 GB more"):
+            fsreg.fit("table_dkt", Arrays(x, x.sum(1)), run_dir=tmp_path, logger=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

@@ -22,6 +22,18 @@ def check_size(points: int, what: str) -> None:
         )
 
 
+def check_room(points: int, what: str) -> None:
+    """`check_size`, and that the system grants memory for the three factors that a run can hold at once."""
+    check_size(points, what)
+    try:
+        torch.empty(3, points, points, dtype=torch.float64)
+    except RuntimeError as error:
+        raise InputError(
+            f"{what} has {points:,} points, for which an exact GP needs {24e-9 * points**2:.1f} GB more than is in "
+            "use: allow more memory, or use a model with inducing points (TDGP or the sparse GP)"
+        ) from error
+
+
 def factorize(covariance: Tensor, mask: Tensor | None = None) -> Tensor:
     """The Cholesky factor of `covariance`, `(tasks, n, n)`, in which padding is an independent unit Gaussian."""
     identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)

@@ -1,9 +1,12 @@
 """Reading and writing checkpoints. They hold only tensors and plain data, so loading one runs no pickled code."""
 
+import errno
 import io
+import shutil
 import warnings
 from os import PathLike
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 from zipfile import ZipFile
 
@@ -14,6 +17,7 @@ from fsreg.files import replacing
 from fsreg.inference.migrations import MIGRATIONS
 
 FORMAT_VERSION = len(MIGRATIONS) + 1
+_IN_MEMORY = 2**27  # bytes of a checkpoint's checked copy
 
 
 class DamagedCheckpoint(InputError):
@@ -21,9 +25,11 @@ class DamagedCheckpoint(InputError):
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: str | PathLike[str]) -> None:
-    torch.save(checkpoint, content := io.BytesIO())  # torch would report a full disk as an error of its own
     with replacing(Path(path)) as file:
-        file.write(content.getbuffer())
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch reports a full disk as an error of its own
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
 def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
@@ -54,15 +60,19 @@ def upgrade(checkpoint: dict[str, Any], origin: object) -> dict[str, Any]:
 def _load(file: BinaryIO) -> Any:
     """torch writes a zip with checksums, and never checks them. It gets a copy of what `zipfile` has checked."""
     try:
-        with ZipFile(file) as archive, ZipFile(checked := io.BytesIO(), "w") as copy:
-            if sum(entry.file_size for entry in archive.infolist()) > file.seek(0, io.SEEK_END):
-                raise ValueError("its parts are larger than the file")
-            for name in archive.namelist():
-                copy.writestr(name, archive.read(name))
-        checked.seek(0)
-        with warnings.catch_warnings(action="ignore"):  # torch warns about a foreign pickle before refusing it
-            return torch.load(checked, map_location="cpu", weights_only=True)
+        with SpooledTemporaryFile(_IN_MEMORY) as checked:
+            with ZipFile(file) as archive, ZipFile(checked, "w") as copy:
+                if sum(entry.file_size for entry in archive.infolist()) > file.seek(0, io.SEEK_END):
+                    raise ValueError("its parts are larger than the file")
+                for entry in archive.infolist():
+                    with archive.open(entry) as part, copy.open(entry.filename, "w", force_zip64=True) as copied:
+                        shutil.copyfileobj(part, copied)
+            checked.seek(0)
+            with warnings.catch_warnings(action="ignore"):  # torch warns about a foreign pickle before refusing it
+                return torch.load(checked, map_location="cpu", weights_only=True)
     except MemoryError:
         raise
     except Exception as error:  # a changed byte can raise nearly anything
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # for the copy
+            raise
         raise DamagedCheckpoint(f"{file.name} is truncated, damaged or not an fsreg checkpoint") from error

@@ -6,19 +6,20 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from fsreg.distributions.linalg import check_room
 from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
 from fsreg.inference.checkpoint import read_checkpoint, upgrade
 from fsreg.inference.loading import rebuild
 from fsreg.inputs.base import are_equal
 from fsreg.inputs.widening import continue_schema
-from fsreg.limits import MAX_POINTS
 from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
 from fsreg.models.options import warn_of_idle_options
 from fsreg.models.scoring import ScoredModel, seed_device
 from fsreg.models.transfer import StartingModel
 from fsreg.nn.backbones import MetaRegularized, Torchvision
 from fsreg.nn.circular import CircularGP
+from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.precision import network_dtype
 from fsreg.nn.regressor import Regressor
 
@@ -105,8 +106,9 @@ class Model(ScoredModel):
             self.regressor.initialize(self.standardizer.points(data.sample()))
             if self.start is not None:
                 self.start.give_weights(self)
-            if (known := data.splits.known) is not None and known.size > MAX_POINTS:
-                self.condition(known)  # an exact GP refuses now, and not at the first validation
+            is_exact = any(isinstance(module, GaussianProcess) for module in self.modules())
+            if is_exact and (known := data.splits.known) is not None:
+                check_room(known.size, "the support set")  # now, and not at the first validation
             warn_of_idle_options(self, self.idle_training_options())
             for part in (*self.modules(), data):
                 warn_of_idle_options(part)
@@ -213,6 +215,7 @@ class Model(ScoredModel):
         """The `posterior` and `calibration` that the model would have if training ended now."""
         if self.trained_steps not in self._finishes:
             known, validation, training = self.data.splits.known, self.scores.get("validation"), self.training
+            self._finishes = {}  # a large posterior must not be held twice
             scores, calibration = validation.summary() if validation else {}, {}
             if coverage := scores.get("coverage_90"):
                 mse = scores["mse"]["mean"] * (self.data.splits.validation.unit / self.schema.y_std) ** 2
