@@ -275,3 +275,20 @@ def test_a_model_learns_what_lies_below_a_limit():
     result, truth = model.predict_table(written[known], frame[~known].drop(columns="y")), frame.y[~known]
     assert (result["median"] < 65).mean() == pytest.approx((truth < 65).mean(), abs=0.04)
     assert (result["median"] - truth)[truth < 60].abs().mean() < 0.85 * (65 - truth[truth < 60]).mean()
+
+
+def test_a_new_category_is_uncertain_until_the_support_has_it(tmp_path, no_figures):
+    random = np.random.default_rng(SEED)
+    frame = pd.DataFrame(
+        {"task": np.arange(400) // 16, "x": random.random(400), "kind": random.choice(list("abcd"), 400)}
+    )
+    frame["y"] = frame["kind"].map({"a": 0, "b": 10, "c": -10, "d": 5}) + 3 * frame["x"] + random.normal(size=400)
+    options = {"max_steps": 100, "run_dir": tmp_path, "logger": False, "enable_progress_bar": False, "seed": SEED}
+    model = fsreg.load(fsreg.fit("table_dkt", Table.from_frame(frame, task_column="task"), **options)["checkpoint"])
+    support, query = frame[:6], pd.DataFrame({"x": 0.5, "kind": ["b", "new"]})
+    known, new = model.predict(support, support["y"], query).std
+    assert new > 2.5 * known
+    support = pd.concat([support, pd.DataFrame({"task": 0, "x": [0.3, 0.7], "kind": "new", "y": [8.0, 9.0]})])
+    informed = model.predict(support, support["y"], query)
+    assert informed.std[1] < 0.6 * new
+    assert informed.mean[1].item() == pytest.approx(8.5, abs=2)

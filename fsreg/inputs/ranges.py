@@ -91,6 +91,14 @@ def unfamiliar_inputs(encoder: Encoder, ranges: Ranges, x: Tensor) -> Iterator[t
         yield "no training row has such a combination of inputs", (_mahalanobis(ranges, x) > ranges["reach"]) & ~outside
 
 
+def complete_categories(encoder: Encoder, ranges: Ranges) -> list[slice]:
+    """The places of the columns of categories in which every training row has a known one."""
+    if "fewest_levels" not in ranges:
+        return []
+    placed = zip(column_features(encoder), ranges["fewest_levels"].tolist(), strict=True)
+    return [place for (column, place), fewest in placed if isinstance(column, CategoryColumn) and fewest]
+
+
 def unfamiliar_targets(ranges: Ranges, y: Tensor) -> Tensor:
     low, high = ranges["y"].tolist()
     return (y - (low + high) / 2).abs() > (0.5 + _TARGET_MARGIN) * (high - low)

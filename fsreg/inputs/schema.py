@@ -10,6 +10,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.inputs.base import Encoder, restore, store
 from fsreg.inputs.constants import is_constant
+from fsreg.inputs.ranges import complete_categories
 from fsreg.inputs.targets import infer_bounds, usual, without_strays
 from fsreg.nn.regressor import DataSummary
 
@@ -73,6 +74,9 @@ class Schema(DataSummary):
     def outcomes(self) -> "Outcomes | None":
         """For several targets, what makes them one. `y_mean` and the like are then of that one."""
         return getattr(self.encoder, "outcomes", None)
+
+    def categories(self) -> list[slice]:
+        return complete_categories(self.encoder, self.ranges or {})
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"encoder": store(self.encoder)}

@@ -9,21 +9,35 @@ from fsreg.nn.regressor import DataSummary
 _DRIFT = 1.0  # standard deviations of the target, one range past the training range
 _DRIFT_LENGTH = 1.5
 _TRUSTED = 0.05
+_NEW_CATEGORY = 0.7
 
 
 class TrainingRange(nn.Module):
-    """Gives how far each input lies past its training range, in widths of that range and times `rate`."""
+    """Gives how far each input lies past its training range, in widths of that range and times `rate`.
+
+    A new category lies a fixed way past it, which its column's flags share.
+    """
 
     ends: Tensor
+    flags: Tensor
 
     def __init__(self, data: DataSummary, rate: float) -> None:
         super().__init__()
         self.rate = rate
         self.register_buffer("ends", torch.tensor(data.x_range, dtype=torch.float64), persistent=False)
+        places = [place for place in data.categories() if (self.ends[1] > self.ends[0])[place].any()]
+        flags = torch.zeros(len(places), self.ends.shape[1], dtype=torch.float64)
+        for column, place in zip(flags, places, strict=True):
+            column[place] = (place.stop - place.start) ** -0.5
+        self.register_buffer("flags", flags, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         (low, high), x = self.ends, x.double()
-        return self.rate * (x - x.clamp(low, high)) / (high - low).where(high > low, 1)
+        excess = (x - x.clamp(low, high)) / (high - low).where(high > low, 1)
+        if len(self.flags):
+            is_new = (2 * x > low + high).double() @ self.flags.T == 0
+            excess = excess + _NEW_CATEGORY * is_new.double() @ self.flags
+        return self.rate * excess
 
 
 def trust(excess: Tensor) -> Tensor:

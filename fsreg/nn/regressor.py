@@ -53,6 +53,10 @@ class DataSummary:
     x_range: list[list[float]] | None = None
     binary: list[int] | None = None
 
+    def categories(self) -> list[slice]:
+        """The place of each column of categories: flags of which every training row has one."""
+        return []
+
     def without_blocks(self) -> Self:
         ordinary = self.shape[0] - sum(block["width"] for block in self.blocks)
         return replace(self, shape=(ordinary, *self.shape[1:]), blocks=[])
