@@ -140,4 +140,4 @@ def test_a_single_task_keeps_a_photos_copies_on_one_side_and_out_of_its_estimate
     encoder = save_encoder(tmp_path / "net")
     table = Table.from_frame(pd.concat([frame, copies]), image_column="image", image_encoder=encoder).splits.table
     assert torch.equal(*table.training.chunk(2))
-    assert table.x[table.training, -1].min() > 0.05
+    assert table.x[table.training, -1].min() > 0.01

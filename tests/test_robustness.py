@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from torch.testing import assert_close
 
 import fsreg
-from fsreg.datamodules import Table
+from fsreg.datamodules import Sines, Table
 from fsreg.distributions import Bounded, Gaussian
 from fsreg.episodes import Episodes, Points
 from fsreg.inputs.targets import infer_bounds, usual, without_strays
@@ -292,3 +292,14 @@ def test_a_new_category_is_uncertain_until_the_support_has_it(tmp_path, no_figur
     informed = model.predict(support, support["y"], query)
     assert informed.std[1] < 0.6 * new
     assert informed.mean[1].item() == pytest.approx(8.5, abs=2)
+
+
+def test_a_support_point_past_the_range_does_not_reach_the_summary():
+    model, data = fsreg.DKT(summary_features=4, objective="predictive"), Sines()
+    model.build(data.schema)
+    x, y = torch.tensor([[-1.0], [2.0], [9.0]]), torch.tensor([0.5, -1.0, 3.0])
+    inside, with_far, with_near = (
+        model.adapt(*support).posterior["summary"] for support in ((x[:2], y[:2]), (x, y), (x.clamp(max=4), y))
+    )
+    torch.testing.assert_close(with_far, inside)
+    assert (with_near - inside).abs().max() > 1e-3

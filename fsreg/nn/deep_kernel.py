@@ -74,7 +74,7 @@ class DeepKernelGP(WarpedRegressor):
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
             widths.append(data.shape[0])
         self.gp.build(widths)
-        has_network = any(True for _ in self.features.parameters())
+        has_network = any(True for _ in self.features.parameters()) or any(a.is_network for a in self.adapters.each())
         self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths), learned=has_network)
         self.priors: list[Any] = [part for part in self.modules() if hasattr(part, "negative_log_prior")]
         self.training_points = max(data.training_points, 1)
@@ -156,7 +156,8 @@ class DeepKernelGP(WarpedRegressor):
     def condition(self, support: Points) -> Posterior:
         x, *blocks = self._split(support.x)
         features = self.features(x)
-        state, added = self.adapters.condition(features, support)
+        familiar = None if self.range is None else trust(self.range(x)) > 0.5
+        state, added = self.adapters.condition(features, support, familiar)
         h = self._join(features, added, x)
         z = self.latent(self.adapters.rescale(support.y, state)[0], self.faded(self._context(h, x), x))
         h = self._with_excess(h, x)

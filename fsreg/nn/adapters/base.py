@@ -15,6 +15,8 @@ class Adapter(nn.Module):
     """
 
     width = 0
+    is_network = False
+    """Whether a network reads the support, which then is shown only the points inside the training range."""
 
     def build(self, features: int, data: DataSummary) -> None:
         """Create the parameters, for backbone features of this width."""
@@ -37,11 +39,15 @@ class Adapters(nn.ModuleDict):
     def each(self) -> list[Adapter]:
         return cast(list[Adapter], list(self.values()))
 
-    def condition(self, features: Tensor, support: Points) -> tuple[Posterior, list[Tensor]]:
+    def condition(
+        self, features: Tensor, support: Points, familiar: Tensor | None = None
+    ) -> tuple[Posterior, list[Tensor]]:
         state: Posterior = {}
         added = []
         for adapter in self.each():
-            own_state, own_features = adapter.condition(features, replace(support, y=self.rescale(support.y, state)[0]))
+            mask = support.present & familiar if adapter.is_network and familiar is not None else support.mask
+            seen = replace(support, y=self.rescale(support.y, state)[0], mask=mask)
+            own_state, own_features = adapter.condition(features, seen)
             state |= own_state
             added.append(own_features)
         return state, added

@@ -10,6 +10,8 @@ from fsreg.nn.regressor import DataSummary, Posterior
 class SupportSummary(Adapter):
     """Features that adapt to the task: a network of each point's features and an average over the labelled support."""
 
+    is_network = True
+
     def __init__(self, width: int, hidden: int = 64) -> None:
         super().__init__()
         self.width, self.hidden = width, hidden
