@@ -90,7 +90,7 @@ def _choose(
     while True:
         if best is None:
             merit = _safe_value(adapted, x[left], sign)
-        else:  # a prior over where the optimum lies, which fades as rows are measured (Hvarfner et al., 2022)
+        else:  # a prior over where the optimum lies, which fades as rows are measured (πBO)
             merit = _improvement(adapted, x[left], sign, best, spread).log() + _TRUST / support.size * promise[left]
         chosen.append(int(left[merit.argmax()]))
         if len(chosen) == count:
