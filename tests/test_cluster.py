@@ -85,7 +85,9 @@ def started(*arguments, **options):
 
 def exit_code(process):
     errors = process.communicate(timeout=240)[1]
-    assert "Traceback" not in errors, errors
+    # When one torchrun leaves first, the other may log a traceback of its own.
+    own = [line for line in errors.splitlines() if "distributed/elastic/agent" not in line]
+    assert "Traceback" not in "".join(own), errors
     return process.returncode
 
 

@@ -215,6 +215,7 @@ class ODEWarp(Warp):
         options = {
             "norm": lambda error: error.abs().max(),  # the default, a mean, lets easy points hide a hard one
             "first_step": DURATION / self.steps,
+            "max_step": DURATION / self.steps,  # for few points, a long step's error can be estimated as zero by chance
             "step_t": times[1:],
             "max_num_steps": _MAX_ACCURATE_STEPS,
         }
