@@ -277,10 +277,9 @@ class Table(EpisodicData):
             raise InputError(
                 "name the table with --data.path, its target with --data.target, and any --data.task_column"
             )
-        roles = [name_key(name) for name in (*self.targets, self.task_column, self.time_column) if name]
-        if len(set(roles)) < len(roles):
-            raise InputError("data.target, data.task_column and data.time_column must be different columns")
         expected = [name for name in (*self.targets, self.task_column, self.time_column) if name]
+        if len(set(map(name_key, expected))) < len(expected):
+            raise InputError("data.target, data.task_column and data.time_column must be different columns")
         reading = {"file_column": self.task_column, "sheet": self.sheet, "encoding": self.encoding}
         frame = self.frame if self.path is None else read_table(self.path, expected=expected, **reading)
         self.options = self.options.settled_by(frame)  # the target, too, may show the decimal mark

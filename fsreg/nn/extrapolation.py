@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from fsreg.nn.kernels import squared_exponential
 from fsreg.nn.regressor import DataSummary
 
-_DRIFT = 1.0  # standard deviations of the target, one range past the training range
 _DRIFT_LENGTH = 1.5
 _TRUSTED = 0.05
 _NEW_CATEGORY = 0.7
@@ -50,8 +49,8 @@ def drift(a: Tensor, b: Tensor) -> Tensor:
 
     It is zero inside the range and grows outside, until support points there show where the function went.
     """
-    return _DRIFT**2 * (a @ b.mT) * squared_exponential(torch.cdist(a, b) / _DRIFT_LENGTH)
+    return (a @ b.mT) * squared_exponential(torch.cdist(a, b) / _DRIFT_LENGTH)
 
 
 def drift_variance(excess: Tensor) -> Tensor:
-    return _DRIFT**2 * excess.square().sum(-1)
+    return excess.square().sum(-1)
