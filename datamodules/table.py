@@ -191,6 +191,8 @@ class Table(EpisodicData):
     def read(self) -> Splits:
         rows = self._labelled_rows()
         is_new, folds = self.is_new, None
+        for reason in [] if is_new else rows.left_out:  # before the split, which a few new tasks are too few for
+            rank_zero_only(log.warning)(reason)
         if is_new or self.members > 1:
             split = np.full(len(rows.y), TRAIN)
             folds = None if is_new else task_folds(rows, self.members, self.seed)
@@ -203,8 +205,6 @@ class Table(EpisodicData):
         resolution = None if outcomes else target_resolution(exact[usual(torch.from_numpy(exact)).numpy()])
         if not is_new:  # it was read as the training table first
             rank_zero_only(log.info)("\n  ".join([*self._describe(rows, split, resolution), *columns]))
-            for reason in rows.left_out:
-                rank_zero_only(log.warning)(reason)
         origin = f"{self.path or 'data in memory'}: {len(x):,} rows"
         (values, row), further = stack(rows, x, outcomes), [] if folds is None else [folds.numpy()]
         is_plain = outcomes is None and values.censoring is None

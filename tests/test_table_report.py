@@ -144,14 +144,16 @@ def test_tasks_in_time_are_also_scored_on_later_rows_from_their_first(tmp_path, 
     )
 
 
-def test_new_tasks_are_tested_and_trained_ones_refused(finished, tmp_path, no_figures):
+def test_new_tasks_are_tested_and_trained_ones_refused(finished, tmp_path, no_figures, caplog):
     def test(frame, name):
         frame.to_csv(tmp_path / "new.csv", index=False)
         arguments = [f"--data.path={tmp_path}/new.csv", f"--run_dir={tmp_path / name}", "--trainer.logger=false"]
         run(["test", f"--ckpt_path={finished.best}", *arguments])
         return RunFolder(tmp_path / name).read_results()["test"]["heldout"]
 
-    assert "No other simple model" in test(curves(2, seed=98, name="few"), "few")["verdict"]
+    few = curves(2, seed=98, name="few").assign(y=lambda rows: rows["y"][1:])
+    assert "No other simple model" in test(few, "few")["verdict"]
+    assert caplog.text.count("Rows left out for an empty 'y': 1") == 1
     scores, trained = test(curves(9, seed=99, name="new"), "new"), finished.read_results()["test"]["heldout"]
     assert scores["distinct_tasks"] == 9
     assert scores["crps"]["mean"] == pytest.approx(trained["crps"]["mean"], rel=0.4)
