@@ -6,6 +6,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from fsreg.callbacks.base import LightCallback
 from fsreg.errors import TrainingError
 from fsreg.inference.checkpoint import read_checkpoint, write_checkpoint
 
@@ -23,7 +24,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return read_checkpoint(path)
 
 
-class Checkpoints(Checkpoint):
+class Checkpoints(LightCallback, Checkpoint):
     """Writes `last.ckpt` at every validation, and `best.ckpt` when `val/loss` is the lowest so far.
 
     Lightning's `ModelCheckpoint` forgets its best score when the folder has moved, and then overwrites the best.

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Trainer
 from lightning.pytorch.loggers import Logger
 
+from fsreg.callbacks.base import LightCallback
 from fsreg.errors import Interrupted
 from fsreg.models.base import Model
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class FigureCallback(Callback):
+class FigureCallback(LightCallback):
     """Draws on test tasks after testing, and on validation tasks now and then during a long run.
 
     Args:

@@ -3,12 +3,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 
+from fsreg.callbacks.base import LightCallback
 
-class Stopwatch(Callback):
+
+class Stopwatch(LightCallback):
     """Times the training loop without validation, across restarts of the job, and logs its throughput.
 
     Lightning's `Timer` counts validation as training.
@@ -44,7 +46,7 @@ class Stopwatch(Callback):
             self.logged = (trainer.global_step, self.seconds)
 
 
-class StepBar(TQDMProgressBar):
+class StepBar(LightCallback, TQDMProgressBar):
     """Lightning's bar, over the whole run in place of an epoch. A redraw takes as long as a small step."""
 
     def __init__(self, description: str, batches: int) -> None:

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
+from fsreg.callbacks.base import LightCallback
 from fsreg.callbacks.checkpoints import Checkpoints
 from fsreg.errors import Interrupted
 
 _STEPS_BETWEEN_POLLS = 10  # asking the other ranks waits for the device
 
 
-class StopOnSignal(Callback):
+class StopOnSignal(LightCallback):
     """On SIGTERM or Ctrl-C at any rank, all ranks finish the step, write `last.ckpt` and raise `Interrupted`.
 
     Lightning's own handling saves nothing, and lets a job on several devices exit as if it had succeeded.

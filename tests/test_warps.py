@@ -75,6 +75,41 @@ def test_both_ode_solvers_match_tight_dopri5():
     assert_close(warp(y, context), expected, rtol=1e-4, atol=1e-4)
 
 
+def plain_runge_kutta(warp, y, context):
+    """The training solver with every step in the graph, and autograd for each slope."""
+    z, log_slope, length = y.float().reshape(1, -1, 1), 0, DURATION / warp.steps
+    for field in warp.stack:
+        conditioning = field.from_context(context.flatten(0, 1).float())
+        for step in range(warp.steps):
+            start, velocity = z, 0
+            for part, weight in ((0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1, 1 / 6)):
+                place = start + part * length * velocity
+                velocity = field(conditioning, None, torch.tensor((step + part) * length))(place)[0]
+                (slope,) = torch.autograd.grad(velocity.sum(), place, create_graph=True)
+                z, log_slope = z + weight * length * velocity, log_slope + weight * length * slope
+    return z.view_as(y).double(), log_slope.view_as(y).double()
+
+
+@pytest.mark.parametrize("steps", [1, 3, 18])
+def test_the_training_solvers_gradients_are_those_of_backpropagation(steps):
+    warp, y, context = make("ode", amount=0.5)
+    warp.steps, inputs = steps, [y.requires_grad_(), context.requires_grad_(), *warp.parameters()]
+    ours, plain = (
+        torch.autograd.grad((0.5 * z**2 - log_slope).sum(), inputs)
+        for z, log_slope in (warp(y, context), plain_runge_kutta(warp, y, context))
+    )
+    assert_close(ours, plain, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ode", "spline"])
+def test_a_conditional_warp_fades_with_the_trust_in_its_features(name):
+    warp, y, context = make(name)
+    trusted, faded = (warp.faded(context, torch.full_like(y, trust)) for trust in (1, 0))
+    assert_close(warp.to_latent(y, trusted), warp.to_latent(y, context))
+    assert_close(warp.to_latent(y, faded), warp.to_latent(y, warp.faded(-context, torch.zeros_like(y))))
+    assert (warp.to_latent(y, faded)[0] - warp.to_latent(y, context)[0]).abs().max() > 0.01
+
+
 def test_the_training_solver_follows_its_error_up_and_down():
     warp, y, context = make("ode", amount=1.2)
 

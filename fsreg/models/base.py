@@ -62,6 +62,13 @@ class Model(ScoredModel):
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes each hook's name here, fifty times a step, and a module would search its parts for each."""
+        if isinstance(value, str | None) and name in vars(self):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: str | PathLike[str], map_location: torch.device | str | None = None, **arguments: Any

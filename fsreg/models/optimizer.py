@@ -1,10 +1,12 @@
 """Adam with a learning rate for each kind of parameter, clipping, and a guard against non-finite steps."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from fsreg.nn.features import Features
 from fsreg.nn.warps import Warp
@@ -53,3 +55,28 @@ class GuardedAdam(torch.optim.AdamW):
         self.found_inf = skip.float()
         self.grad_scale = (norm / max_norm).clamp(min=1) if max_norm else None
         return norm, skip
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """torch's own method searches for a GPU driver each time, which takes an eighth of a small step."""
+        loss = None if closure is None else closure()
+        with torch.no_grad():
+            for group in self.param_groups:
+                self._update(group, [parameter for parameter in group["params"] if parameter.grad is not None])
+        return loss
+
+    def _update(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+        means, squares, steps = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
+        options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize", "fused")}
+        options |= {"beta1": group["betas"][0], "beta2": group["betas"][1]}
+        options |= {"grad_scale": self.grad_scale, "found_inf": self.found_inf}
+        adamw(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps, **options)

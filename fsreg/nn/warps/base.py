@@ -3,6 +3,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fsreg.blueprint import Recorded
@@ -21,6 +22,9 @@ class Warp(Recorded, nn.Module, ABC):
 
     knots: int
     """Values of f in each half of the quadrature for a mean, a variance or a CRPS."""
+
+    features: int
+    """The width of a conditional warp's context."""
 
     numbers_a_value = 16
     """About how many numbers the warp holds while it maps one value, which sizes the pieces of its work."""
@@ -47,7 +51,11 @@ class Warp(Recorded, nn.Module, ABC):
 
     def faded(self, context: Tensor, trust: Tensor) -> Tensor:
         """A context in which what the warp learned from the features fades to y = z as `trust` falls from 1 to 0."""
-        return context
+        return torch.cat([context, trust[..., None]], -1) if self.conditional else context
+
+    def _with_trust(self, context: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The features in a conditional warp's context, and any trust that `faded` added, `(points, 1)`."""
+        return (context[..., :-1], context[..., -1:]) if context.shape[-1] > self.features else (context, None)
 
     def control_error(self, losses: Callable[[], Tensor], average: Callable[[Tensor], Tensor]) -> None:
         """For a warp with a numerical solver: tune it by the tasks' `losses`. `average` reduces over ranks."""

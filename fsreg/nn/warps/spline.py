@@ -40,15 +40,12 @@ class SplineWarp(Warp):
             # tanh keeps the knots bounded on features unlike any seen in training
             self.conditioner = nn.Sequential(nn.Linear(features, self.width), nn.Tanh(), last)
 
-    def faded(self, context: Tensor, trust: Tensor) -> Tensor:
-        return torch.cat([context, trust[..., None]], -1) if self.conditional else context
-
     def _splines(self, context: Tensor) -> list[MonotonicRQSTransform]:
         knots: Tensor = self.shared
-        if self.conditional and context.shape[-1] > self.features:
-            knots = (knots + self.conditioner(context[..., :-1])) * context[..., -1:]
-        elif self.conditional:
-            knots = knots + self.conditioner(context)
+        if self.conditional:
+            features, trust = self._with_trust(context)
+            knots = knots + self.conditioner(features)
+            knots = knots if trust is None else knots * trust
         sizes = [self.bins, self.bins, self.bins - 1]
         return [MonotonicRQSTransform(*one.split(sizes, -1), bound=self.bound) for one in knots.chunk(self.layers, -1)]
 
