@@ -71,6 +71,7 @@ class Splits:
         known: In single-task regression, the rows that the trained model stays conditioned on.
         bounds: The lowest and highest target, where the user states them.
         table: The rows of a user's table.
+        forecast_time: If all that is held out is later than the training rows, the position of the time in an input.
     """
 
     train: Sampler
@@ -86,6 +87,7 @@ class Splits:
     known: Points | None = None
     bounds: tuple[float, float] | None = None
     table: TableRows | None = None
+    forecast_time: int | None = None
 
 
 class EpisodicData(Recorded, LightningDataModule, ABC):
@@ -172,6 +174,7 @@ class EpisodicData(Recorded, LightningDataModule, ABC):
         splits = self.splits
         details: dict[str, Any] = {"target": splits.target, "task_column": splits.task_column, "period": splits.period}
         details |= {"step": splits.resolution, "single_task": splits.known is not None}
+        details["forecast_time"] = splits.forecast_time
         details["training_tasks"] = len(splits.train) if isinstance(splits.train, Groups) else 0
         x, y = splits.train.points()
         schema = Schema.fit(splits.encoder, x, y, bounds=splits.bounds, **details)

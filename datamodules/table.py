@@ -178,8 +178,8 @@ class Table(EpisodicData):
 
     def vouched_for(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Forecasts are scored past the training rows, and are used as far again past the table's end."""
-        table, encoder = self.splits.table, self.splits.encoder
-        if self.split != "time" or table is None or (time := time_feature(encoder, self.time_column)) is None:
+        table, encoder, time = self.splits.table, self.splits.encoder, self.splits.forecast_time
+        if table is None or time is None:
             return x, y
         later, outcomes = x[:: 1 + len(x) // 20_000].clone(), getattr(encoder, "outcomes", None)
         later[:, time] += 2 * (table.x[:, time].max() - later[:, time].max())
@@ -226,6 +226,7 @@ class Table(EpisodicData):
             values.x, values.y, task, training, rows.task_names, places, folds, self.time_column, values.censoring
         )
         bounds = (-math.inf, math.inf) if outcomes else self.bounds  # each outcome keeps its own
+        splits.forecast_time = time_feature(encoder, self.time_column) if self.split == "time" else None
         return replace(splits, task_column=self.task_column, bounds=bounds, period=self.period, table=table)
 
     def _unseen(self, rows: LabelledRows) -> np.ndarray:

@@ -78,6 +78,21 @@ def test_clipping_inside_the_optimizer_equals_torchs():
     assert_close(ours, theirs, rtol=1e-5, atol=1e-5)
 
 
+def test_muon_steps_as_torchs_and_skips_a_gradient_that_is_not_finite():
+    ours, theirs = (torch.ones(9, 12, requires_grad=True) for _ in range(2))
+    guarded = GuardedAdam([{"params": [ours], "lr": 0.1, "weight_decay": 0.1, "muon": True}])
+    plain = torch.optim.Muon([theirs], 0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for size in (10.0, 0.01, torch.nan, 3.0):
+        ours.grad = size * torch.randn(9, 12)
+        theirs.grad = ours.grad.clone()
+        guarded.inspect(1.0)
+        guarded.step()
+        if torch.nn.utils.clip_grad_norm_([theirs], 1.0).isfinite():
+            plain.step()
+    assert (ours - 0.97).abs().max() > 0.05
+    assert_close(ours, theirs, rtol=0, atol=0.01)  # torch's is in bfloat16
+
+
 def test_each_kind_of_parameter_has_its_own_rate():
     model = fsreg.NGGP(kernel=NNLinear())
     model.build(unit_schema())

@@ -15,6 +15,7 @@ from fsreg.distributions import Bounded, Gaussian
 from fsreg.episodes import Episodes, Points
 from fsreg.inputs.targets import infer_bounds, usual, without_strays
 from fsreg.nn.censoring import expected_targets
+from fsreg.nn.clock import Clock
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.gross_errors import error_chance
 from fsreg.nn.kernels import RBF
@@ -207,7 +208,6 @@ def test_members_predict_the_moments_of_their_mixture(members):
 
 
 def test_a_conditional_spline_fades_to_the_identity():
-    torch.manual_seed(SEED)
     warp, context, y = SplineWarp(layers=2), torch.randn(9, 2), torch.linspace(-2, 2, 9).double()
     warp.build(2)
     perturb(warp).log_tail.data.zero_()
@@ -292,6 +292,57 @@ def test_a_new_category_is_uncertain_until_the_support_has_it(tmp_path, no_figur
     informed = model.predict(support, support["y"], query)
     assert informed.std[1] < 0.6 * new
     assert informed.mean[1].item() == pytest.approx(8.5, abs=2)
+
+
+def test_box_cox_starts_as_a_logarithm_for_many_orders_of_magnitude_only():
+    task, x = torch.randn(64, 1).double(), torch.rand(64, 20).double()
+    for y, power in ((10 ** (4 + task - 3 * x), 0), (4 + task - 3 * x, 1)):
+        assert usual(y.flatten()).double().mean() > 0.998
+        warp, context, standard = BoxCoxWarp(), x[..., None], (y - y.mean()) / y.std()
+        warp.build(1)
+        warp.set_range(*standard.aminmax())
+        warp.initialize(Points(context, standard))
+        z = warp.to_latent(standard, context)[0].detach()
+        assert stats.pearsonr(z.flatten(), (y if power else y.log()).flatten()).statistic > 0.98
+        assert ((warp.to_target(z, context) * y.std() + y.mean()) / y).median().item() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_forecasts_follow_a_trend_past_the_training_times():
+    random, day = np.random.default_rng(SEED), np.tile(np.arange(48), 10)
+    frame = pd.DataFrame({"task": np.arange(10).repeat(48), "day": day})
+    frame["y"] = 100 + random.normal(0, 8, 10).repeat(48) + day + random.normal(0, 2, len(day))
+    past, future = frame[day < 42], frame[day >= 42]
+    model = train(table_model(), Table.from_frame(past, task_column="task", time_column="day"), 100)
+    result = model.predict_table(past, future.drop(columns="y"))
+    assert (result["median"] - future.y).abs().mean() < 2.8  # the noise alone gives 1.6
+    assert future.y.between(result.q05, result.q95).mean() > 0.75
+
+
+def test_a_clock_counts_from_each_supports_end_and_stands_still_without_one():
+    x = torch.tensor([[5.0, 1], [6, 3], [7, 9]]).expand(2, 3, 2)
+    support = Points(x, torch.zeros(2, 3), torch.tensor([[True, True, False], [False] * 3]))
+    seen = (clock := Clock(1))(x, clock.now(support))
+    assert seen[..., 1].tolist() == [[-2, 0, 6], [0, 0, 0]]
+    assert torch.equal(seen[..., 0], x[..., 0])
+
+
+def test_a_few_validation_rows_never_narrow_a_single_tasks_intervals():
+    x = np.random.default_rng(SEED).random(14)
+    model = train(table_model(recalibrate=True), Table.from_frame({"x": x, "y": 3 * x + np.sin(40 * x) / 9}), 30)
+    assert 1 <= model.calibration["inflation"].item() < 1.4
+
+
+def test_a_run_names_a_mistyped_target_a_mistyped_input_and_its_bounds(tmp_path, no_figures, caplog):
+    frame = decays(np.random.default_rng(SEED), tasks=10)
+    frame.loc[50, "y"], frame.loc[7, "x"] = -999, 9999
+    with caplog.at_level("INFO", "fsreg"):
+        fsreg.fit(
+            "table_dkt", Table.from_frame(frame, task_column="task"), max_steps=20, run_dir=tmp_path, logger=False
+        )
+    listed = pd.read_csv(tmp_path / "gross_errors.csv")
+    assert listed[["task", "column", "value"]].to_numpy().tolist() == [[2, "y", -999], [0, "x", 9999]]
+    assert "no y is predicted below 0" in caplog.text
 
 
 def test_a_support_point_past_the_range_does_not_reach_the_summary():

@@ -19,6 +19,7 @@ from fsreg.tables.numbers import DURATION
 from fsreg.tables.values import read_column
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
+_FEWEST_TURNS = 1.4  # two in a table whose latest times are held out
 SIDES = {-1: "below", 1: "above"}
 
 
@@ -112,7 +113,7 @@ class DateColumn(NumberColumn):
 
     def _fit_scale(self, known: np.ndarray) -> None:
         step = np.diff(np.unique(known)).min(initial=np.inf)
-        self.cycles = [cycle for cycle, days in CYCLES.items() if 3 * step <= days <= np.ptp(known) / 2]
+        self.cycles = [cycle for cycle, days in CYCLES.items() if 3 * step <= days <= np.ptp(known) / _FEWEST_TURNS]
 
     def _derive(self, values: Any, library: ModuleType) -> dict[str, Any]:
         return {self.name: values} | {

@@ -14,6 +14,7 @@ from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.inputs.constants import is_constant
 from fsreg.inputs.targets import infer_bounds, usual
+from fsreg.nn.warps.box_cox import likeness_of_tasks
 from fsreg.tables.formats import ColumnFormat
 from fsreg.tables.rows import LabelledRows
 
@@ -98,8 +99,7 @@ def _fit_warp(y: Tensor, task: Tensor, bounds: tuple[float, float] | None) -> li
 
     def log_likelihood(threshold: float) -> float:
         u = (y / threshold).asinh()
-        variance = (u - (task.bincount(u) / task.bincount())[task]).square().mean() + 0.1 * u.var()
-        return -(0.5 * variance.log() + (threshold * u.cosh()).log().mean()).item()
+        return likeness_of_tasks(u, -(threshold * u.cosh()).log(), task)
 
     thresholds = [_LINEAR * y.abs().max().item()]
     if y.min() >= 0:

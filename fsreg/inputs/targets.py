@@ -7,6 +7,7 @@ from torch import Tensor
 
 _MOST_STRAYS = 0.05  # of the rows, on each side
 _GAP = 2.0  # times the span of the values on the other side of it
+_GAP_IN_ORDERS = 0.25
 _INPUT_GAP = 20.0
 _MOST_CODES, _FEW_VALUES = 0.25, 5
 _PILE, _PILE_ROWS = 0.01, 4
@@ -42,6 +43,8 @@ def _before_gaps(y: Tensor, gap: float) -> Tensor:
         return torch.ones_like(y, dtype=torch.bool)
     lower, upper = values[: few + 1].flip(0), values[-1 - few :]  # each from the bulk outwards
     low_gaps, high_gaps = -lower.diff() > gap * (upper[0] - lower[:-1]), upper.diff() > gap * (upper[:-1] - lower[0])
+    if lower[0] > 0:  # a target of many orders of magnitude has wide gaps among its largest values
+        high_gaps &= upper.log().diff() > _GAP_IN_ORDERS * (upper[:-1] / lower[0]).log()
     return (y >= lower[(low_gaps.cumsum(0) == 0).sum()]) & (y <= upper[(high_gaps.cumsum(0) == 0).sum()])
 
 

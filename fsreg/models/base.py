@@ -1,4 +1,5 @@
 import math
+from itertools import filterfalse
 from os import PathLike
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from fsreg.inference.checkpoint import read_checkpoint, upgrade
 from fsreg.inference.loading import rebuild
 from fsreg.inputs.base import are_equal
 from fsreg.inputs.widening import continue_schema
-from fsreg.models.optimizer import GuardedAdam, Schedule, rate_factor, sort_parameters
+from fsreg.models.optimizer import GuardedAdam, Method, Schedule, is_matrix, rate_factor, sort_parameters
 from fsreg.models.options import warn_of_idle_options
 from fsreg.models.scoring import ScoredModel, seed_device
 from fsreg.models.transfer import StartingModel
@@ -26,6 +27,7 @@ from fsreg.nn.regressor import Regressor
 _VALIDATIONS = 10
 _SOLVER_CHECK_INTERVAL = 25
 _MAX_FAILURES_IN_A_ROW = 20
+_CLAIMED_ROWS = 30
 
 
 class Model(ScoredModel):
@@ -36,7 +38,8 @@ class Model(ScoredModel):
         lr: The learning rate of the backbone and other networks.
         gp_lr: The learning rate of the GP's own parameters. By default, `lr`.
         warp_lr: The learning rate of the warp. By default, `lr`.
-        schedule: How the learning rates change: `cosine` warms up, then decays to the end of the run.
+        schedule: How the learning rates change: `cosine` and `linear` warm up, then decay to the end of the run.
+        optimizer: With `muon`, the networks' weight matrices take orthogonalised steps, of which they need fewer.
         weight_decay: AdamW's weight decay, on the networks.
     """
 
@@ -52,13 +55,14 @@ class Model(ScoredModel):
         gp_lr: float | None = None,
         warp_lr: float | None = None,
         schedule: Schedule = "cosine",
+        optimizer: Method = "adam",
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(regressor)
         self.rates = {"network": lr, "gp": lr if gp_lr is None else gp_lr, "warp": lr if warp_lr is None else warp_lr}
         if not all(0 <= value < math.inf for value in (*self.rates.values(), weight_decay)):
             raise InputError("lr, gp_lr, warp_lr and weight_decay must be finite and not negative")
-        self.schedule, self.weight_decay = schedule, weight_decay
+        self.schedule, self.method, self.weight_decay = schedule, optimizer, weight_decay
         self.register_buffer("skipped_steps", torch.zeros(()), persistent=False)
         self.register_buffer("failures_in_a_row", torch.zeros(()), persistent=False)
 
@@ -82,7 +86,7 @@ class Model(ScoredModel):
         return model.to(map_location or "cpu")
 
     def idle_training_options(self) -> dict[str, str]:
-        kinds, users = sort_parameters(self.regressor), {"lr": "network", "weight_decay": "network"}
+        kinds, users = sort_parameters(self.regressor), dict.fromkeys(("lr", "weight_decay", "optimizer"), "network")
         users |= {"gp_lr": "gp", "warp_lr": "warp"}
         idle = {option: f"the model has no {kind}" for option, kind in users.items() if kind not in kinds}
         if any(self.rates[kind] == self.rates["network"] for kind in kinds):  # the other rates default to it
@@ -140,13 +144,16 @@ class Model(ScoredModel):
             )
 
     def configure_optimizers(self) -> GuardedAdam:
-        decay = {"network": self.weight_decay}
-        return GuardedAdam(
-            [
-                {"params": parameters, "name": kind, "lr": self.rates[kind], "weight_decay": decay.get(kind, 0.0)}
-                for kind, parameters in sort_parameters(self.regressor).items()
-            ]
-        )
+        groups: list[dict[str, Any]] = [
+            {"params": parameters, "name": kind, "lr": self.rates[kind]}
+            | ({"weight_decay": self.weight_decay} if kind == "network" else {})
+            | ({"betas": (0.9, 0.99)} if self.method == "muon" else {})
+            for kind, parameters in sort_parameters(self.regressor).items()
+        ]
+        for network in [group for group in groups if group["name"] == "network" and self.method == "muon"]:
+            groups.append(network | {"params": list(filter(is_matrix, network["params"])), "muon": True})
+            network["params"] = list(filterfalse(is_matrix, network["params"]))
+        return GuardedAdam(groups)
 
     def on_train_start(self) -> None:
         self.train()
@@ -226,7 +233,10 @@ class Model(ScoredModel):
             scores, calibration = validation.summary() if validation else {}, {}
             if coverage := scores.get("coverage_90"):
                 mse = scores["mse"]["mean"] * (self.data.splits.validation.unit / self.schema.y_std) ** 2
-                calibration = self.regressor.calibration(coverage["mean"], coverage["sem"] or 0, mse)
+                held, rows = coverage["mean"], self.data.splits.validation.query
+                if coverage["sem"] is None:  # one task's few rows say little against what the model claims
+                    held = (rows * held + _CLAIMED_ROWS * 0.9) / (rows + _CLAIMED_ROWS)
+                calibration = self.regressor.calibration(held, coverage["sem"] or 0, mse)
             posterior = None if known is None else self.eval().condition(known).posterior
             self._finishes = {self.trained_steps: {"posterior": posterior, "calibration": calibration}}
             self.train(training)

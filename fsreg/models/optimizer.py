@@ -1,4 +1,4 @@
-"""Adam with a learning rate for each kind of parameter, clipping, and a guard against non-finite steps."""
+"""Adam and Muon, with a learning rate for each kind of parameter, clipping, and a guard against bad steps."""
 
 import math
 from collections.abc import Callable
@@ -11,16 +11,22 @@ from torch.optim.adamw import adamw
 from fsreg.nn.features import Features
 from fsreg.nn.warps import Warp
 
-Schedule = Literal["cosine", "constant"]
+Schedule = Literal["cosine", "linear", "constant"]
+Method = Literal["adam", "muon"]
 
-_WARM_UP = 0.03
+_WARM_UP, _DECAY = 0.03, 0.8  # parts of a run
+_NARROWEST_MATRIX = 8
+_ADAMS_STEP = 0.2  # the usual size of an entry in it, to which Muon's steps are matched
 
 
 def rate_factor(schedule: Schedule, progress: float) -> float:
     """The multiple of the learning rates at `progress` through a run, from 0 to 1."""
     if schedule == "constant":
         return 1.0
-    return min(1.0, 0.1 + 0.9 * progress / _WARM_UP) * (0.505 + 0.495 * math.cos(math.pi * progress))
+    warmed = min(1.0, 0.1 + 0.9 * progress / _WARM_UP)
+    if schedule == "linear":
+        return min(warmed, 0.01 + (1 - progress) / _DECAY)
+    return warmed * (0.505 + 0.495 * math.cos(math.pi * progress))
 
 
 def sort_parameters(regressor: nn.Module) -> dict[str, list[nn.Parameter]]:
@@ -37,10 +43,30 @@ def sort_parameters(regressor: nn.Module) -> dict[str, list[nn.Parameter]]:
     return groups
 
 
+def is_matrix(parameter: Tensor) -> bool:
+    """Whether Muon suits it: the weights of a layer with several inputs and outputs."""
+    return parameter.dim() > 1 and min(len(parameter), parameter[0].numel()) >= _NARROWEST_MATRIX
+
+
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """`matrix` with its singular values brought near 1, by the Newton-Schulz steps of `torch.optim.Muon`.
+
+    That class takes no convolutions, and works in bfloat16, which most CPUs only emulate.
+    """
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalized(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix
+
+
 class GuardedAdam(torch.optim.AdamW):
     """Fused AdamW. Its kernel also clips, and skips a step whose gradient is not finite, with no wait for the device.
 
     Gradients are already averaged over ranks when `inspect` sees them, so all ranks skip the same steps.
+    A group that is marked `muon` steps along its orthogonalised momentum.
     """
 
     def __init__(self, groups: list[dict[str, Any]]) -> None:
@@ -66,10 +92,20 @@ class GuardedAdam(torch.optim.AdamW):
         loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                self._update(group, [parameter for parameter in group["params"] if parameter.grad is not None])
+                parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+                self._adam(group | {"lr": 0.0} if group.get("muon") else group, parameters)
+                for parameter in parameters if group.get("muon") else ():
+                    self._muon(group, parameter)
         return loss
 
-    def _update(self, group: dict[str, Any], parameters: list[Any]) -> None:
+    def _muon(self, group: dict[str, Any], parameter: Any) -> None:
+        """Adam's kernel has already clipped the gradient, and added it to the momentum."""
+        ahead = parameter.grad.lerp(self.state[parameter]["exp_avg"], group["betas"][0]).flatten(1)
+        change = _ADAMS_STEP * math.sqrt(max(ahead.shape)) * orthogonalized(ahead).view(parameter.shape)
+        change = change.add(parameter, alpha=group["weight_decay"])
+        parameter.sub_(change.where(self.found_inf == 0, 0), alpha=group["lr"])
+
+    def _adam(self, group: dict[str, Any], parameters: list[Any]) -> None:
         states = [self.state[parameter] for parameter in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if not state:

@@ -42,7 +42,8 @@ class StartingModel:
         }
         taken = {name: weight for name, weight in widened.items() if weight is not None}
         # Weights for the tasks that measured a molecule, say, have no use beside other tasks.
-        others = sorted({*fresh, *self.weights} - {*taken})
+        # Only one of the two may be a model of forecasts, with a clock.
+        others = sorted(name for name in {*fresh, *self.weights} - {*taken} if ".clock." not in name)
         if others and (self.schema.blocks == model.schema.blocks or len(others) > len(taken)):
             raise InputError(
                 f"the starting model's weights do not fit this one at {others[0]}: use the config and the model "

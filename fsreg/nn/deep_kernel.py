@@ -14,14 +14,17 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.nn.adapters import Adapters
 from fsreg.nn.block_gp import BlockGP
+from fsreg.nn.clock import Clock
 from fsreg.nn.extrapolation import trust
 from fsreg.nn.features import Features
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.objectives import Density, RobustDensity, SquaredError
 from fsreg.nn.regressor import DataSummary, Posterior
+from fsreg.nn.tabular import TabularNet
 from fsreg.nn.warped import WarpedRegressor
 
 _DOUBT = 20.0
+_WEIGHTS_AN_INPUT = 2.0
 _WIDEST = 2.0  # standard deviations of the target, past which a spread earns no more weight
 
 
@@ -65,7 +68,10 @@ class DeepKernelGP(WarpedRegressor):
         if data.blocks:
             self.gp, data = BlockGP(self.gp, data.blocks), data.without_blocks()
         self.objective.build(data)
-        features = self.features.build_for(data)
+        is_learned = any(True for _ in self.features.parameters()) or isinstance(self.features.backbone, TabularNet)
+        time = data.forecast_time if is_learned and self.trains_on_query else None
+        self.clock = None if time is None else Clock(time)
+        features = self.features.build_for(data if self.clock is None else self.clock.summary(data))
         for adapter in self.adapters.each():
             adapter.build(features, data)
         widths = [features + sum(adapter.width for adapter in self.adapters.each())]
@@ -74,21 +80,31 @@ class DeepKernelGP(WarpedRegressor):
                 raise InputError("input_kernel reads the raw inputs, so it needs vectors and not images")
             widths.append(data.shape[0])
         self.gp.build(widths)
-        has_network = any(True for _ in self.features.parameters()) or any(a.is_network for a in self.adapters.each())
+        has_network = is_learned or any(a.is_network for a in self.adapters.each())
         self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths), learned=has_network)
         self.priors: list[Any] = [part for part in self.modules() if hasattr(part, "negative_log_prior")]
         self.training_points = max(data.training_points, 1)
         self.training_tasks = data.training_tasks if data.training_tasks and not data.single_task else math.inf
+        # A single task's rows have chosen the weight of each input, and so fit better than new ones will.
+        self.optimism = _WEIGHTS_AN_INPUT * (data.shape[0] + 1) / self.training_points if data.single_task else 0.0
 
     def initialize(self, sample: Points) -> None:
         sample = replace(sample, x=self._split(sample.x)[0])
         self.features.initialize(sample)
+        for part in filter(None, (self.clock, self.warp)):
+            part.initialize(sample)
         for adapter in self.adapters.each():
             adapter.initialize(sample)
 
     def _split(self, x: Tensor) -> tuple[Tensor, ...]:
         """The ordinary features, and then any blocks, which only the GP reads."""
         return x.tensor_split([-self.gp.block_width], -1) if isinstance(self.gp, BlockGP) else (x,)
+
+    def _now(self, support: Points) -> Posterior:
+        return {} if self.clock is None else {"now": self.clock.now(support)}
+
+    def _features(self, x: Tensor, state: Posterior) -> Tensor:
+        return self.features(x if self.clock is None else self.clock(x, state["now"]))
 
     def _join(self, features: Tensor, added: list[Tensor], x: Tensor) -> Tensor:
         """The h that the GP sees."""
@@ -130,7 +146,7 @@ class DeepKernelGP(WarpedRegressor):
         """The objective's mean over the query, given the support. One pass of the backbone and warp serves both."""
         n, (x, *blocks) = support.size, self._split(torch.cat([support.x, query.x], 1))
         state: Posterior = {}
-        features, added = self.features(x), []
+        features, added = self._features(x, self._now(support)), []
         if self.adapters:
             state, to_support = self.adapters.condition(features[:, :n], support)
             added = [torch.cat(pair, 1) for pair in zip(to_support, self.adapters(features[:, n:], state), strict=True)]
@@ -155,17 +171,19 @@ class DeepKernelGP(WarpedRegressor):
 
     def condition(self, support: Points) -> Posterior:
         x, *blocks = self._split(support.x)
-        features = self.features(x)
+        features = self._features(x, now := self._now(support))
         familiar = None if self.range is None else trust(self.range(x)) > 0.5
         state, added = self.adapters.condition(features, support, familiar)
         h = self._join(features, added, x)
         z = self.latent(self.adapters.rescale(support.y, state)[0], self.faded(self._context(h, x), x))
         h = self._with_excess(h, x)
-        posterior = state | self.gp.condition(h, self._uncensored(h, z, support)[..., None], support.mask, *blocks)
+        posterior = (
+            now | state | self.gp.condition(h, self._uncensored(h, z, support)[..., None], support.mask, *blocks)
+        )
         if self.robust:
             # What a few tasks seem to share is itself in doubt, which matters less as the support grows.
             points = posterior["mask"].sum(1, keepdim=True).double()
-            posterior["doubt"] = 1 + _DOUBT / (self.training_tasks * (2 + points))
+            posterior["doubt"] = 1 + min(self.optimism, 1.0) + _DOUBT / (self.training_tasks * (2 + points))
             posterior |= self.verdicts(support, posterior["outliers"])
         return posterior
 
@@ -175,7 +193,7 @@ class DeepKernelGP(WarpedRegressor):
     def latent_gaussian(self, posterior: Posterior, x: Tensor) -> tuple[Gaussian, Tensor]:
         """The distribution of z at `x`, and the warp's context there."""
         x, *blocks = self._split(x)
-        features = self.features(x)
+        features = self._features(x, posterior)
         h = self._join(features, self.adapters(features, posterior), x)
         seen = self._with_excess(h, x)
         mean, variance = self.gp.marginals(posterior, seen, *blocks)

@@ -26,7 +26,7 @@ class Members(Regressor):
     def __init__(self, model: DeepKernelGP, members: int) -> None:
         super().__init__()
         self.models, self.members, self.trains_on_query = nn.ModuleList([model]), members, model.trains_on_query
-        self.reads_blocks, self.takes_censoring = model.reads_blocks, model.takes_censoring
+        self.reads_blocks, self.takes_censoring, self.robust = model.reads_blocks, model.takes_censoring, model.robust
 
     def each(self) -> list[DeepKernelGP]:
         return cast(list[DeepKernelGP], list(self.models))

@@ -35,6 +35,7 @@ class DataSummary:
         y_range: The lowest and highest training target, strays aside, standardised.
         x_range: Each feature's lowest training value and each one's highest, standardised. None for images.
         binary: The positions of the features that take no more than two values.
+        forecast_time: Where the tasks are forecasts past the training times, the position of the time.
     """
 
     shape: tuple[int, ...]
@@ -52,6 +53,7 @@ class DataSummary:
     y_range: list[float] | None = None
     x_range: list[list[float]] | None = None
     binary: list[int] | None = None
+    forecast_time: int | None = None
 
     def categories(self) -> list[slice]:
         """The place of each column of categories: flags of which every training row has one."""
@@ -70,6 +72,9 @@ class Regressor(nn.Module, ABC):
 
     takes_censoring = False
     """True for a method that reads `Points.censoring`."""
+
+    robust = False
+    """True for a method that leaves out gross errors, and keeps to the target's bounds."""
 
     members = 1
     """How many models train side by side, and predict as one."""

@@ -13,13 +13,9 @@ from fsreg.nn.warps import Warp
 
 
 class WarpedRegressor(Regressor):
-    """A method that models z = f⁻¹(y; h) for an optional warp f. Without one, z = y.
-
-    A `robust` one leaves out gross errors, and keeps to the target's bounds.
-    """
+    """A method that models z = f⁻¹(y; h) for an optional warp f. Without one, z = y."""
 
     warp: Warp | None
-    robust = False
     drift = 1.0
 
     def build_target(self, data: DataSummary, context: int, *, learned: bool) -> None:

@@ -59,19 +59,28 @@ class TableReport:
             for simple, scores in others.items():
                 summary = scores.sizes() | scores.summary()
                 results["baselines"].setdefault(simple, {}).update(summary if name == "heldout" else {name: summary})
+        self._report_bounds()
         results |= {"gross_errors": self._report_gross_errors(folder), "insights": self.insights}
 
     def _report_gross_errors(self, folder: RunFolder) -> int:
         table = self.table
-        found = gross_errors(self.model, table).tolist()
-        if rows := [
-            [name_row(table.places, i), table.task_names[int(table.task[i])], table.y[i].item()] for i in found
-        ]:
-            replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "value"], *rows]))
-            first = f"the first: {rows[0][2]:g} in {rows[0][0]}"
-            log.warning("Target values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
-            log.warning("They count in the scores, and may be most of the error: correct them for a fair score.")
-        return len(rows)
+        found = gross_errors(self.model, table) if self.model.regressor.robust else ()
+        if rows := [(name_row(table.places, i), table.task_names[int(table.task[i])], *cell) for i, *cell in found]:
+            header = ("row", "task", "column", "value")
+            replace_text(path := folder.path / "gross_errors.csv", as_csv([header, *dict.fromkeys(rows)]))
+            first = "the first: {2} is {3:g} in {0}".format(*rows[0])
+            log.warning("Values taken for gross errors: %s (%s). See %s.", f"{len(set(rows)):,}", first, path)
+            log.warning("Their rows count in the scores, and may be most of the error: correct them for a fair score.")
+        return len(set(rows))
+
+    def _report_bounds(self) -> None:
+        schema = self.model.schema
+        ends = zip(("below", "above"), schema.bounds or (), strict=False)
+        ends_in_words = " or ".join(f"{side} {bound:g}" for side, bound in ends if np.isfinite(bound))
+        if self.model.regressor.robust and ends_in_words and not schema.bounds_stated:
+            log.info(
+                "As in the table, no %s is predicted %s. --data.bounds changes that.", schema.target, ends_in_words
+            )
 
     def _draw(self, support: int) -> Episodes:
         """A few held-out episodes whose supports are full, if most can be."""
@@ -102,7 +111,11 @@ class TableReport:
         if self.placed:
             episodes = self._draw(support)
             found["importance"] = insights.importance(model, self.table, episodes)
-            drawn = {column.name for column, _ in self.placed if isinstance(column, NumberColumn | CategoryColumn)}
+            drawn = {
+                column.name
+                for column, place in self.placed
+                if isinstance(column, NumberColumn | CategoryColumn) and place.start != model.schema.forecast_time
+            }
             main = [name for name in found["importance"] if name in drawn][:_MAIN_INPUTS]
             found["effects"] = {} if model.schema.period else insights.effects(model, self.table, episodes, main)
         return found | {"tasks": {title: name for title, (name, _) in self._examples.items()}}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fsreg.blueprint import Recorded
+from fsreg.episodes import Points
 from fsreg.nn.precision import full_float32
 from fsreg.pieces import in_pieces
 
@@ -39,6 +40,9 @@ class Warp(Recorded, nn.Module, ABC):
 
     def set_range(self, low: float, high: float) -> None:
         """Learn, once built, the range of the standardised training targets."""
+
+    def initialize(self, sample: Points) -> None:
+        """Set starting values from a sample of training tasks."""
 
     @abstractmethod
     def _to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]: ...

@@ -8,17 +8,17 @@ from torch import Tensor
 
 from fsreg.nn.warps.field import Velocity
 
-Step = Callable[[Tensor, list[Velocity], float], list[Tensor]]
+Step = Callable[[Tensor, list[Velocity], Tensor], list[Tensor]]
 
 
-def step(z: Tensor, stages: list[Velocity], length: float) -> list[Tensor]:
+def step(z: Tensor, stages: list[Velocity], length: Tensor) -> list[Tensor]:
     """Where a step from `z` takes its second, third and fourth stage, and where it ends."""
     places, velocities = [], [stages[0](z)[0]]
     for stage, part in zip(stages[1:], (0.5, 0.5, 1), strict=True):
-        places.append(z.add(velocities[-1], alpha=part * length))
+        places.append(z.addcmul(velocities[-1], length, value=part))
         velocities.append(stage(places[-1])[0])
     first, second, third, fourth = velocities
-    return [*places, z.add((first + fourth).add(second + third, alpha=2), alpha=length / 6)]
+    return [*places, z.addcmul((first + fourth).add(second + third, alpha=2), length, value=1 / 6)]
 
 
 @cache
@@ -43,8 +43,9 @@ def solve(
     velocity = velocity_at(start + length * times)
     with torch.no_grad():
         stages, places = velocity.at_each_time(), [y.detach()[..., None]]
+        size = y.new_full((), length)  # a compiled step would be compiled again for another plain number
         for first in range(0, len(stages), 4):
-            places += step(places[-1], stages[first : first + 4], length)
+            places += step(places[-1], stages[first : first + 4], size)
     z = places.pop()[..., 0]
     velocities, *hidden = velocity(torch.stack(places))
     slopes, *inner = velocity.slope(*hidden)
