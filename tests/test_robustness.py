@@ -1,6 +1,7 @@
 """Members, gross errors, bounds, limits and extrapolation: against oracles, and then in trained models."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.inputs.targets import infer_bounds, usual, without_strays
 from fsreg.nn.censoring import expected_targets
 from fsreg.nn.clock import Clock
+from fsreg.nn.extrapolation import TrainingRange
 from fsreg.nn.gp import GaussianProcess
 from fsreg.nn.gross_errors import error_chance
 from fsreg.nn.kernels import RBF
@@ -343,6 +345,12 @@ def test_a_run_names_a_mistyped_target_a_mistyped_input_and_its_bounds(tmp_path,
     listed = pd.read_csv(tmp_path / "gross_errors.csv")
     assert listed[["task", "column", "value"]].to_numpy().tolist() == [[2, "y", -999], [0, "x", 9999]]
     assert "no y is predicted below 0" in caplog.text
+
+
+def test_past_the_range_a_rising_noise_goes_straight_on_and_a_falling_one_stays():
+    known = TrainingRange(replace(unit_schema(), x_range=[[0.0], [10.0]]), 1.0)
+    x = torch.tensor([[-4.0], [3], [10], [13]])
+    assert known.continued(lambda x: x[:, 0] ** 2 + 1, x, x[:, 0] ** 2 + 1).tolist() == pytest.approx([1, 10, 101, 155])
 
 
 def test_a_support_point_past_the_range_does_not_reach_the_summary():

@@ -21,6 +21,8 @@ class Transform(Protocol):
 
     def to_target(self, z: Tensor, context: Tensor) -> Tensor: ...
 
+    def roughly(self, values: Tensor, context: Tensor, *, to_latent: bool) -> Tensor: ...
+
 
 class Warped(Predictive):
     """The distribution of y = f(z; h), where z follows the Gaussian `latent` and f is the increasing `warp`.
@@ -90,9 +92,9 @@ class Warped(Predictive):
         """
         even = torch.linspace(0, 1, self.warp.knots, dtype=mean.dtype, device=mean.device)[:, None]
         u = torch.cat([_REACH * (2 * even - 1), even.new_tensor([[-_BULK], [_BULK]])]).expand(-1, len(mean))
-        y = self.warp.to_target(mean + std * u, context)
+        y = self.warp.roughly(mean + std * u, context, to_latent=False)
         between = torch.lerp(y[-2], y[-1], even[1:-1])
-        u_between = (self.warp.to_latent(between, context)[0] - mean) / std
+        u_between = (self.warp.roughly(between, context, to_latent=True) - mean) / std
         # f increases, so sorting each alone keeps the pairs
         return torch.cat([u, u_between]).T.sort().values, torch.cat([y, between]).T.sort().values
 

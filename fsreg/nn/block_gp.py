@@ -117,8 +117,8 @@ class BlockGP(GaussianProcess):
     def _weighed(self, variances: Tensor, terms: Tensor, a: _Rows, b: _Rows) -> Tensor:
         """The function's covariance `(tasks, sets, n, m)`, for variances `(tasks, sets, 1 + terms)`."""
         weighed = (variances[..., 1 : 1 + terms.shape[1]] @ terms.flatten(2)).unflatten(2, terms.shape[2:])
-        if a.h.shape[-1] > self.width:
-            weighed = weighed + drift(a.h[..., self.width :], b.h[..., self.width :])[:, None]
+        if (of_a := self._excess(a.h)) is not None and (of_b := self._excess(b.h)) is not None:
+            weighed = weighed + drift(of_a, of_b)[:, None]
         return weighed + self.raw["log_level"].exp()
 
     def _noise(self, variances: Tensor, h: Tensor) -> Tensor:

@@ -115,8 +115,19 @@ class DeepKernelGP(WarpedRegressor):
         """What the warp sees."""
         return x.flatten(2) if self.warp_reads_inputs else h
 
-    def _with_excess(self, h: Tensor, x: Tensor) -> Tensor:
-        return h if self.range is None else torch.cat([h, self.range(x) * self.features.relevance()], -1)
+    def _at_queries(self, x: Tensor, state: Posterior) -> Tensor:
+        """h at points that are not in the support."""
+        features = self._features(x, state)
+        return self._join(features, self.adapters(features, state), x)
+
+    def _with_excess(self, h: Tensor, x: Tensor, state: Posterior) -> Tensor:
+        """h, and what the GP needs to know of points outside the training range."""
+        if self.range is None:
+            return h
+        parts, level = [h, self.range(x) * self.features.relevance()], self.gp.noise_level
+        if self.gp.noise_form == "learned":
+            parts.append(self.range.continued(lambda x: level(self._at_queries(x, state)), x, level(h))[..., None])
+        return torch.cat(parts, -1)
 
     def _uncensored(self, h: Tensor, z: Tensor, support: Points) -> Tensor:
         if support.censoring is None:
@@ -176,7 +187,7 @@ class DeepKernelGP(WarpedRegressor):
         state, added = self.adapters.condition(features, support, familiar)
         h = self._join(features, added, x)
         z = self.latent(self.adapters.rescale(support.y, state)[0], self.faded(self._context(h, x), x))
-        h = self._with_excess(h, x)
+        h = self._with_excess(h, x, now | state)
         posterior = (
             now | state | self.gp.condition(h, self._uncensored(h, z, support)[..., None], support.mask, *blocks)
         )
@@ -193,9 +204,8 @@ class DeepKernelGP(WarpedRegressor):
     def latent_gaussian(self, posterior: Posterior, x: Tensor) -> tuple[Gaussian, Tensor]:
         """The distribution of z at `x`, and the warp's context there."""
         x, *blocks = self._split(x)
-        features = self._features(x, posterior)
-        h = self._join(features, self.adapters(features, posterior), x)
-        seen = self._with_excess(h, x)
+        h = self._at_queries(x, posterior)
+        seen = self._with_excess(h, x, posterior)
         mean, variance = self.gp.marginals(posterior, seen, *blocks)
         latent = Gaussian(mean[..., 0], variance, partial(self.gp.joint_covariance, posterior, seen, *blocks))
         if posterior.keys() & {"doubt", "inflation", "misfit"}:

@@ -1,5 +1,7 @@
 """Knowing when an input lies outside the training range, where what was learned is a guess."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +11,7 @@ from fsreg.nn.regressor import DataSummary
 _DRIFT_LENGTH = 1.5
 _TRUSTED = 0.05
 _NEW_CATEGORY = 0.7
+_LAST_STRETCH = 0.2  # of the range
 
 
 class TrainingRange(nn.Module):
@@ -37,6 +40,15 @@ class TrainingRange(nn.Module):
             is_new = (2 * x > low + high).double() @ self.flags.T == 0
             excess = excess + _NEW_CATEGORY * is_new.double() @ self.flags
         return self.rate * excess
+
+    def continued(self, function: Callable[[Tensor], Tensor], x: Tensor, inside: Tensor) -> Tensor:
+        """`function(x)`, which is `inside` within the range. Past it, a rise over its last stretch goes straight on."""
+        low, high = self.ends.to(x)
+        edge = x.clamp(low, high)
+        stretches = ((x - edge) / (high - low).where(high > low, 1)).norm(dim=-1, keepdim=True) / _LAST_STRETCH
+        before = edge - (x - edge) / stretches.clamp(min=1e-9)
+        at_edge, stretches = function(edge), stretches[..., 0]
+        return inside.where(stretches == 0, at_edge + stretches * (at_edge - function(before)).clamp(min=0))
 
 
 def trust(excess: Tensor) -> Tensor:

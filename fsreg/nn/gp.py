@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fsreg.distributions.linalg import JITTER, check_size, factorize, factorize_in_place, joint_log_density, whiten
 from fsreg.errors import InputError
 from fsreg.nn.censoring import past_limits
-from fsreg.nn.extrapolation import drift, drift_variance, trust
+from fsreg.nn.extrapolation import drift, drift_variance
 from fsreg.nn.gross_errors import COMPANY, among_few, error_chance
 from fsreg.nn.kernels import Kernel, build_kernel
 from fsreg.nn.regressor import Posterior
@@ -32,7 +32,8 @@ class GaussianProcess(nn.Module):
 
     The inputs h are `(tasks, points, width)` in float64, which autocast and TF32 leave alone. With an
     `input_kernel`, their last columns are the raw inputs, and k is its sum with `kernel` on the other columns. In
-    prediction, h may have columns past `width`: each input's excess over its training range, which adds a `drift`.
+    prediction, h may have columns past `width`: each input's excess over its training range, which adds a `drift`,
+    and then a `learned` noise's level, which takes the place of the network's.
 
     Args:
         modulation: Whether the last three features add to the mean, and to the log of the standard deviations of the
@@ -62,7 +63,6 @@ class GaussianProcess(nn.Module):
         self.kernels = nn.ModuleList(map(build_kernel, self.unbuilt, widths))
         self.raw_noise = nn.Parameter(torch.tensor(math.log(math.expm1(_STARTING_NOISE))))
         if self.noise_form == "learned":
-            # ReLU and softplus both grow linearly, so σ extrapolates along a straight line
             self.noise_network = nn.Sequential(nn.Linear(width, 32), nn.ReLU(), _zero_linear(32, 1))
         if self.mean_form != "zero":
             self.level = nn.Parameter(torch.zeros(outputs))
@@ -84,13 +84,20 @@ class GaussianProcess(nn.Module):
     def _columns(self, h: Tensor) -> tuple[Tensor, ...]:
         return h.split(self.widths, -1) if self.reads_inputs else (h,)
 
+    def _excess(self, h: Tensor) -> Tensor | None:
+        return None if h.shape[-1] == self.width else h[..., self.width : -1 if self.noise_form == "learned" else None]
+
+    def noise_level(self, h: Tensor) -> Tensor:
+        """σ before any modulation."""
+        return F.softplus(
+            self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
+        )
+
     def _points(self, h: Tensor) -> "_Points":
         """All that the prior says of each point on its own."""
-        h, excess = (h, None) if h.shape[-1] == self.width else h.tensor_split([self.width], -1)
-        raw = self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
-        if excess is not None and self.noise_form == "learned":  # a line that falls must not reach zero
-            raw = raw.lerp(raw.maximum(self.raw_noise), 1 - trust(excess))
-        amplitude, noise = None, F.softplus(raw)
+        excess, has_level = self._excess(h), self.noise_form == "learned" and h.shape[-1] > self.width
+        level, h = h[..., -1] if has_level else None, h if excess is None else h[..., : self.width]
+        amplitude, noise = None, self.noise_level(h) if level is None else level
         if self.modulation:
             log_scales = _MOST_MODULATION * (h[..., self.widths[0] - 2 : self.widths[0]] / _MOST_MODULATION).tanh()
             amplitude, factor = log_scales.exp().unbind(-1)

@@ -53,6 +53,9 @@ class Warp(Recorded, nn.Module, ABC):
     def _to_latent_in_training(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         return self._to_latent(y, context)
 
+    def _roughly(self, values: Tensor, context: Tensor, to_latent: bool) -> Tensor:
+        return self._to_latent(values, context)[0] if to_latent else self._to_target(values, context)
+
     def faded(self, context: Tensor, trust: Tensor) -> Tensor:
         """A context in which what the warp learned from the features fades to y = z as `trust` falls from 1 to 0."""
         return torch.cat([context, trust[..., None]], -1) if self.conditional else context
@@ -82,6 +85,10 @@ class Warp(Recorded, nn.Module, ABC):
     def to_target(self, z: Tensor, context: Tensor) -> Tensor:
         """y = f(z; h)."""
         return self._in_pieces(lambda *piece: [self._to_target(*piece)], z, context)[0]
+
+    def roughly(self, values: Tensor, context: Tensor, *, to_latent: bool) -> Tensor:
+        """f or its inverse, with no more digits than a quadrature's knots need."""
+        return self._in_pieces(lambda *piece: [self._roughly(*piece, to_latent)], values, context)[0]
 
     def _in_pieces(
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Tensor, context: Tensor

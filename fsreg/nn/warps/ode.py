@@ -15,6 +15,7 @@ from fsreg.nn.warps.field import Field, Velocity
 
 DURATION = 0.5
 _MAX_ACCURATE_STEPS = 2000
+_ROUGH = 30  # times the tolerance
 _STEPS_AT_ONCE = 16  # in training, so that memory stays linear in the steps
 
 Block = Callable[[Tensor], Velocity]
@@ -99,24 +100,24 @@ class ODEWarp(Warp):
         return y, sum(changes[1:], changes[0])
 
     def _to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        state = torch.stack([y, torch.zeros_like(y)])
-        for block in self._blocks(context):
-            state = self._solve(block, state, 0, DURATION)
-        return state[0], state[1]
+        z, log_slope = self._solve(torch.stack([y, torch.zeros_like(y)]), context, True, self.tolerance)
+        return z, log_slope
 
     def _to_target(self, z: Tensor, context: Tensor) -> Tensor:
-        state = z[None]
-        for block in reversed(self._blocks(context)):
-            state = self._solve(block, state, DURATION, 0)
-        return state[0]
+        return self._solve(z[None], context, False, self.tolerance)[0]
 
-    def _solve(self, block: Block, state: Tensor, start: float, end: float) -> Tensor:
-        """Carry `state`, which stacks z and optionally log ∂z/∂y, from `start` to `end`."""
-        if state.numel() == 0:
-            return state
-        return (self._solve_adaptively if state.is_cpu else self._solve_by_doubling)(block, state, start, end)
+    def _roughly(self, values: Tensor, context: Tensor, to_latent: bool) -> Tensor:
+        return self._solve(values[None], context, to_latent, _ROUGH * self.tolerance)[0]
 
-    def _solve_by_doubling(self, block: Block, state: Tensor, start: float, end: float) -> Tensor:
+    def _solve(self, state: Tensor, context: Tensor, to_latent: bool, tolerance: float) -> Tensor:
+        """Carry `state`, which stacks the values and optionally log ∂z/∂y, through all blocks."""
+        solve = self._solve_adaptively if state.is_cpu else self._solve_by_doubling
+        start, end = (0.0, DURATION) if to_latent else (DURATION, 0.0)
+        for block in self._blocks(context)[:: 1 if to_latent else -1] if state.numel() else ():
+            state = solve(block, state, start, end, tolerance)
+        return state
+
+    def _solve_by_doubling(self, block: Block, state: Tensor, start: float, end: float, tolerance: float) -> Tensor:
         def solve(steps: int) -> Tensor:
             z, log_slope, length = state[0], state[1:], (end - start) / steps
             for done in range(steps):
@@ -128,11 +129,11 @@ class ODEWarp(Warp):
         while (steps := 2 * steps) <= _MAX_ACCURATE_STEPS:
             coarse, fine = fine, solve(steps)
             # Doubling the steps leaves a sixteenth of the error, which is a fifteenth of the change.
-            if ((fine - coarse).abs() <= 15 * self.tolerance * (1 + fine.abs())).all():
+            if ((fine - coarse).abs() <= 15 * tolerance * (1 + fine.abs())).all():
                 return fine
         raise _unsolved(f"{_MAX_ACCURATE_STEPS} steps are too few")
 
-    def _solve_adaptively(self, block: Block, state: Tensor, start: float, end: float) -> Tensor:
+    def _solve_adaptively(self, block: Block, state: Tensor, start: float, end: float, tolerance: float) -> Tensor:
         from torchdiffeq import odeint  # it imports SciPy, which would slow the loading of every model
 
         def rate(t: Tensor, state: Tensor) -> Tensor:
@@ -149,7 +150,7 @@ class ODEWarp(Warp):
             "max_num_steps": _MAX_ACCURATE_STEPS,
         }
         try:
-            return odeint(rate, state, times, rtol=self.tolerance, atol=self.tolerance, options=options)[-1]
+            return odeint(rate, state, times, rtol=tolerance, atol=tolerance, options=options)[-1]
         except AssertionError as error:
             raise _unsolved(str(error).splitlines()[0][:60]) from error
 
