@@ -7,8 +7,11 @@ model:
     neighbor_features: 16
     mean: linear
     noise: learned
-    gp_lr: 0.01
-    weight_decay: 0.05
+    optimizer: muon
+    schedule: linear
+    lr: 0.006
+    gp_lr: 0.02
+    weight_decay: 0.02
 trainer:
-  max_steps: 4000
+  max_steps: 2800
   gradient_clip_val: 1.0

@@ -49,7 +49,10 @@ class Augmentation:
         noise = noise.to(points.x.device, non_blocking=True)
         shared = noise[:, :1]
         flip = torch.where((shared[..., 0] < 0) & self.mirror, -1, 1)
-        x = self._change_images(points.x, flip, shared[..., 3:].lerp(noise[:, 1:, 3:], self.per_image))
+        if self.per_image:
+            x = self._change_images(points.x, flip, shared[..., 3:].lerp(noise[:, 1:, 3:], self.per_image))
+        else:  # a task's images are then channels of one picture, which is far quicker
+            x = self._change_images(points.x.flatten(1, 2)[:, None], flip, shared[..., 3:]).view(points.x.shape)
         if self.erase:
             squares = torch.rand(tasks, points.size, 3, generator=generator)[share]
             x = _cover(x, squares.to(x.device, non_blocking=True), self.erase)

@@ -2,7 +2,7 @@
 extends: data/pose
 data:
   init_args:
-    crop_to: 48
+    crop_to: 32
     tasks_per_step: 4
     augmentation:
       shift: 0.08

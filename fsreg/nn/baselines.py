@@ -95,12 +95,14 @@ class NeuralProcess(Regressor):
         self.head.build((self.width,))
 
     def loss(self, episodes: Episodes) -> Tensor:
+        """β-NLL: by the likelihood alone, a large variance excuses the mean from learning."""
         query = episodes.query
-        return -query.average(self.predict(self.condition(episodes.support), query.x).log_prob(query.continuous_y))
+        predicted = self.predict(self.condition(episodes.support), query.x)
+        return -query.average(predicted.std.detach() * predicted.log_prob(query.continuous_y))
 
     def condition(self, support: Points) -> Posterior:
         return self.summary.summarize(self.features(support.x), support)
 
-    def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
+    def predict(self, posterior: Posterior, x: Tensor) -> Gaussian:
         mean, raw_std = self.head(self.summary(self.features(x), posterior)).double().unbind(-1)
         return Gaussian(mean, (1e-3 + F.softplus(raw_std)) ** 2)
