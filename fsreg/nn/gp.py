@@ -198,9 +198,9 @@ class GaussianProcess(nn.Module):
             mask = mask & (outliers < 0.5)
         solved = whiten(factorize(covariance, mask), torch.cat([residual[..., None], between], 2), mask)
         whitened, projection = solved.tensor_split([1], 2)
-        variance = (self._variance(new) - projection.square().sum(1)).clamp(min=0) + new.noise
-        mean = mean + (projection * whitened).sum(1)
-        return mean, variance * self._task_scale(whitened, mask) if self.robust and mask is not None else variance
+        scale = self._task_scale(whitened, mask) if self.robust and mask is not None else None
+        variance = (self._variance(new) - projection.square().sum(1)).clamp(min=0)
+        return mean + (projection * whitened).sum(1), _noisy_variance(variance, new.noise, scale)
 
     def _task_scale(self, whitened: Tensor, mask: Tensor) -> Tensor:
         """The support's mean squared residual, shrunk towards 1 by a learned number of points, `(tasks, 1)`."""
@@ -234,8 +234,9 @@ class GaussianProcess(nn.Module):
     def _marginals(self, posterior: Posterior, h: Tensor) -> tuple[Tensor, Tensor]:
         points = self._points(h)
         projection = self._projection(posterior, points)
-        variance = (self._variance(points) - projection.square().sum(-2)).clamp(min=0) + points.noise
-        return self.mean(h) + projection.mT @ posterior["whitened"], variance * posterior.get("task_scale", 1.0)
+        variance = (self._variance(points) - projection.square().sum(-2)).clamp(min=0)
+        variance = _noisy_variance(variance, points.noise, posterior.get("task_scale"))
+        return self.mean(h) + projection.mT @ posterior["whitened"], variance
 
     def leave_one_out(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """Each support point's residual and variance, when it is predicted from the others."""
@@ -248,7 +249,12 @@ class GaussianProcess(nn.Module):
         projection = self._projection(posterior, self._points(h))
         prior = in_pieces(self.covariance, h, numbers_each=8 * h.shape[1] ** 2)
         covariance = prior.baddbmm_(projection.mT, projection, alpha=-1)
-        return covariance * posterior["task_scale"][..., None] if self.robust else covariance
+        if (scale := posterior.get("task_scale")) is None:
+            return covariance
+        return (
+            covariance * _function_scale(scale)[..., None]
+            + (self.noise(h) * (scale - _function_scale(scale))).diag_embed()
+        )
 
     def negative_log_prior(self) -> Tensor | float:
         if not self.robust:
@@ -271,6 +277,15 @@ class _Points(NamedTuple):
             *((None, None) if part is None else part.tensor_split([first], 1) for part in self), strict=True
         )
         return _Points(*before), _Points(*after)
+
+
+def _function_scale(task_scale: Tensor) -> Tensor:
+    """A task with little noise need not have a usual function, so a scale below 1 counts only by its root."""
+    return task_scale.maximum(task_scale.sqrt())
+
+
+def _noisy_variance(function: Tensor, noise: Tensor, task_scale: Tensor | None) -> Tensor:
+    return function + noise if task_scale is None else function * _function_scale(task_scale) + noise * task_scale
 
 
 def _is_large(h: Tensor) -> bool:
