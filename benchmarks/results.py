@@ -4,7 +4,10 @@ import argparse
 import contextlib
 import fnmatch
 import io
+import math
 import sys
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +15,13 @@ from pathlib import Path
 
 from fsreg.cli import report, run
 from fsreg.errors import InputError, TrainingError
+from fsreg.inference.checkpoint import read_checkpoint
+from fsreg.runs.folder import RunFolder
 
-QUICK, SLOW, TARGET = 3, 1, 2  # seeds for a run of under two minutes, for a longer one, and for one with a target
+QUICK, SLOW, HEADLINE = 3, 1, 2  # seeds for a run of under two minutes, for a longer one, and for one in the README
+RATES = (0.0007, 0.002, 0.006, 0.018)
+SEARCH = ("--trainer.max_steps=400", "--trainer.val_check_interval=200", "--data.test_tasks=2")
+OUR_OPTIMIZER = ("--model.optimizer=muon", "--model.schedule=linear")
 BASELINES = [
     "gp",
     "alpaca",
@@ -34,6 +42,8 @@ class Experiment:
     configs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     folder: str | None = None
+    searched: bool = False
+    """Whether short runs choose its learning rate among `RATES`, by their validation loss."""
 
     def arguments(self, data: Path | None) -> list[str]:
         folder = self.folder or self.name.removeprefix("paper/").split("_")[0]
@@ -46,17 +56,27 @@ class Experiment:
         ]
 
 
-def image_baselines(data: str) -> list[Experiment]:
+def sines_baseline(name: str) -> Experiment:
+    """With our recipe's batches and twice its steps."""
+    has_network = name not in ("gp", "support_mean")
+    flags = ("--data.tasks_per_step=32", "--data.query=15", "--trainer.max_steps=3000", *OUR_OPTIMIZER * has_network)
+    return Experiment(f"sines_{name}", QUICK, ("data/sines", f"baselines/{name}"), flags, searched=has_network)
+
+
+def image_baselines(data: str) -> Iterator[Experiment]:
     """On our recipe's images and augmentation. Only the kernel methods get `turn`: with it, the rest stay at chance."""
-    plain = {name: (f"baselines/{name}", "baselines/convolutional") for name in BASELINES[1:-1]}
-    plain |= {name: (f"baselines/{name}",) for name in ("gp", "support_mean")}
-    regularized = {f"mr_{name}": (f"baselines/{name}", "baselines/meta_regularized") for name in ("maml", "cnp")}
-    unturned = ("maml", "cnp", "mr_maml", "mr_cnp", "feature_transfer_1", "feature_transfer_100")
-    flags = dict.fromkeys(unturned, ("--data.augmentation.turn=0",))
-    return [
-        Experiment(f"{data}_{name}", SLOW, (f"data/{data}_augmented", *parts), flags.get(name, ()))
-        for name, parts in (plain | regularized).items()
-    ]
+    for name in ("gp", "support_mean"):
+        yield Experiment(f"{data}_{name}", SLOW, (f"data/{data}_augmented", f"baselines/{name}"))
+    variants = [(name, name, "convolutional", ()) for name in BASELINES[1:-1]]
+    variants += [(f"mr_{name}", name, "meta_regularized", ()) for name in ("maml", "cnp")]
+    if data == "pose":
+        decayed = ("feature_transfer_1", "cnp")
+        variants += [(f"{name}_decay", name, "convolutional", ("--model.weight_decay=0.1",)) for name in decayed]
+        variants += [("cnp_bayesian", "cnp", "convolutional", ("--model.bayesian=true",))]
+    for title, name, backbone, flags in variants:
+        configs = (f"data/{data}_augmented", f"baselines/{name}", f"baselines/{backbone}")
+        unturned = () if name in ("alpaca", "r2d2", "adkl") else ("--data.augmentation.turn=0",)
+        yield Experiment(f"{data}_{title}", SLOW, configs, (*flags, *unturned, *OUR_OPTIMIZER), searched=data == "pose")
 
 
 def on_table(config: str, table: str, seeds: int, folder: str) -> Experiment:
@@ -64,42 +84,59 @@ def on_table(config: str, table: str, seeds: int, folder: str) -> Experiment:
 
 
 SMALL = ("sines", "mixed_sines", "bimodal_sines", "power", "nasdaq", "eeg")
+TDGP_TABLES = ("housing", "concrete", "energy", "wine")
 PLAN = [
     *(Experiment(f"{data}_{model}", QUICK) for data in SMALL for model in ("dkt", "nggp")),
     *(Experiment(f"{data}_dkt", SLOW) for data in ("pose", "qmul", "qmul_narrow")),
-    *(Experiment(name, TARGET) for name in ("pose_nggp", "pose_circular", "qmul_nggp", "qmul_narrow_nggp")),
+    *(Experiment(name, HEADLINE) for name in ("pose_nggp", "pose_circular", "qmul_nggp", "qmul_narrow_nggp")),
     Experiment("pose_nggp_bf16", SLOW, ("pose_nggp",), ("--trainer.precision=bf16-mixed",)),
     *(on_table(f"uci_{model}", table, QUICK, table) for table in ("abalone", "ailerons") for model in ("dkt", "nggp")),
     *(Experiment(f"paper/{data}_nggp", QUICK) for data in ("nasdaq", "eeg")),
     *(Experiment(f"paper/{data}_nggp", SLOW) for data in (*SMALL[:4], "qmul", "qmul_narrow", "pose")),
     *(on_table("paper/uci_nggp", table, SLOW, table) for table in ("abalone", "ailerons")),
     Experiment("paper/sines_dkt", SLOW),
-    *(Experiment(f"sines_{name}", QUICK, ("data/sines", f"baselines/{name}")) for name in BASELINES),
+    *map(sines_baseline, BASELINES),
     Experiment("sines_tdgp", QUICK),
     Experiment("synthetic_tdgp", 5),
-    Experiment("gebco_tdgp", TARGET),
+    Experiment("gebco_tdgp", HEADLINE),
     Experiment("gebco_tdgp_unwarped", SLOW, ("gebco_tdgp",), ("--model.warp=null",)),
     *(Experiment(f"gebco_{model}", SLOW) for model in ("sgp", "dkl", "dgp", "dnsgp", "dkt", "nggp")),
     *(Experiment(f"gebco_tiles_{model}", SLOW) for model in ("dkt", "nggp", "tdgp")),
     *(Experiment(f"paper/{data}_tdgp", SLOW) for data in ("synthetic", "gebco")),
-    *(on_table("uci_tdgp", table, SLOW, "uci") for table in ("housing", "concrete", "energy", "wine")),
+    *(on_table(config, table, SLOW, "uci") for config in ("uci_tdgp", "paper/uci_tdgp") for table in TDGP_TABLES),
     *image_baselines("pose"),
     *image_baselines("qmul"),
 ]
 
 
-def fit(task: tuple[Experiment, int], *, data: Path | None, runs: Path) -> None:
-    experiment, seed = task
-    folder = runs / experiment.name / f"seed{seed}"
-    if (folder / "results.json").exists():
-        return
-    quiet = ["--trainer.logger=false", "--trainer.enable_progress_bar=false"]
+def fit_quietly(*arguments: str) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        run(["fit", *arguments, "--trainer.logger=false", "--trainer.enable_progress_bar=false"])
+
+
+def validation_loss(arguments: list[str], rate: float) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            fit_quietly(*arguments, *SEARCH, f"--model.lr={rate}", f"--run_dir={folder}")
+        except TrainingError:
+            return math.inf
+        return read_checkpoint(RunFolder(Path(folder)).best)["callbacks"]["Checkpoints"]["best_scores"]["val/loss"]
+
+
+def fit(experiment: Experiment, *, data: Path | None, runs: Path, seeds: int) -> None:
+    arguments, home = experiment.arguments(data), runs / experiment.name
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            run(["fit", *experiment.arguments(data), *quiet, f"--seed_everything={seed}", f"--run_dir={folder}"])
-        print(f"finished {folder}", file=sys.stderr)
+        if experiment.searched:
+            if not (chosen := home / "rate.txt").exists():
+                home.mkdir(parents=True, exist_ok=True)
+                chosen.write_text(str(min(RATES, key=partial(validation_loss, arguments))))
+            arguments.append(f"--model.lr={chosen.read_text()}")
+        for seed in range(min(experiment.seeds, seeds)):
+            if not RunFolder(folder := home / f"seed{seed}").results.exists():
+                fit_quietly(*arguments, f"--seed_everything={seed}", f"--run_dir={folder}")
+                print(f"finished {folder}", file=sys.stderr)
     except (InputError, TrainingError) as error:
-        print(f"failed {folder}: {error}", file=sys.stderr)
+        print(f"failed {experiment.name}: {error}", file=sys.stderr)
 
 
 def one_thread() -> None:
@@ -117,11 +154,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5, help="run no more than this many seeds")
     arguments = parser.parse_args()
     chosen = [e for e in PLAN if any(fnmatch.fnmatch(e.name, pattern) for pattern in arguments.only)]
-    tasks = sorted(
-        ((e, seed) for e in chosen for seed in range(min(e.seeds, arguments.seeds))), key=lambda task: task[1]
-    )
     with ProcessPoolExecutor(arguments.jobs, initializer=one_thread) as pool:
-        list(pool.map(partial(fit, data=arguments.data, runs=arguments.runs), tasks))
+        list(pool.map(partial(fit, data=arguments.data, runs=arguments.runs, seeds=arguments.seeds), chosen))
     report.main([str(arguments.runs), "--format=markdown"])
 
 

@@ -1,5 +1,7 @@
 """Few-shot baselines that are not GPs."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from torch.func import functional_call, grad, vmap
 from fsreg.distributions import Gaussian, PointEstimate, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.nn.adapters import SupportSummary
-from fsreg.nn.backbones import MLP
+from fsreg.nn.backbones import MLP, MetaRegularized
 from fsreg.nn.features import Features
 from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 
@@ -84,14 +86,21 @@ class NeuralProcess(Regressor):
 
     trains_on_query = True
 
-    def __init__(self, backbone: nn.Module | None, *, width: int) -> None:
+    def __init__(self, backbone: nn.Module | None, *, width: int, bayesian: bool) -> None:
         super().__init__()
-        self.features, self.width = Features(backbone), width
+        self.width, self.bayesian = width, bayesian
+        self.features = Features(None if backbone is None else self._network(backbone))
+
+    def _network(self, layers: nn.Module) -> Any:
+        return MetaRegularized(layers) if self.bayesian else layers
 
     def build(self, data: DataSummary) -> None:
         self.summary = SupportSummary(self.width, hidden=self.width)
-        self.summary.build(self.features.build(data.shape), data)
-        self.head = Features(nn.Sequential(nn.SiLU(), MLP(widths=(self.width,), features=2, activation="silu")))
+        self.summary.encoder, self.summary.decoder = map(self._network, (self.summary.encoder, self.summary.decoder))
+        self.summary.eval().build(self.features.build(data.shape), data)
+        self.summary.train()
+        head = nn.Sequential(nn.SiLU(), MLP(widths=(self.width,), features=2, activation="silu"))
+        self.head = Features(self._network(head))
         self.head.build((self.width,))
 
     def loss(self, episodes: Episodes) -> Tensor:

@@ -53,7 +53,10 @@ class CNP(TrainedModel):
     Args:
         backbone: Turns an input into features. Wrap it in `MetaRegularized` for MR-CNP. By default, none.
         width: Units in each layer of the encoder and decoder.
+        bayesian: Whether all weights are Gaussian, and trained by Bayes-by-Backprop.
     """
 
-    def __init__(self, backbone: nn.Module | None = None, *, width: int = 128, **kwargs: Any) -> None:
-        super().__init__(NeuralProcess(backbone, width=width), **kwargs)
+    def __init__(
+        self, backbone: nn.Module | None = None, *, width: int = 128, bayesian: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(NeuralProcess(backbone, width=width, bayesian=bayesian), **kwargs)

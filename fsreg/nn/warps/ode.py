@@ -142,10 +142,11 @@ class ODEWarp(Warp):
             return torch.stack([value, velocity.slope(*hidden)[0]] if len(state) == 2 else [value])[..., 0]
 
         times = state.new_tensor([start, end])
+        longest = DURATION / (self.steps if tolerance == self.tolerance else math.ceil(self.steps / 4))
         options = {
             "norm": lambda error: error.abs().max(),  # the default, a mean, lets easy points hide a hard one
-            "first_step": DURATION / self.steps,
-            "max_step": DURATION / self.steps,  # for few points, a long step's error can be estimated as zero by chance
+            "first_step": longest,
+            "max_step": longest,  # for few points, a long step's error can be estimated as zero by chance
             "step_t": times[1:],
             "max_num_steps": _MAX_ACCURATE_STEPS,
         }
