@@ -27,17 +27,17 @@ FEW_SCORES = "--data.test_tasks=2 --data.validation_tasks=2"
 _BACKBONES = {(1,): textbook.mlp, (1, 100, 100): textbook.dilated_net, (1, 128, 128): textbook.strided_net}
 
 Row = list[str]
-"""The work, the baseline's figure, fsreg's, their ratio, and the target."""
+"""The work, the baseline's figure, fsreg's, and their ratio."""
 
 
-def compare(work: str, baseline: float, ours: float, target: float | None = None, unit: str = "ms") -> Row:
+def compare(work: str, baseline: float, ours: float, unit: str = "ms") -> Row:
     scale = 1e3 if unit == "ms" else 1
     figures = [f"{float(f'{scale * seconds:.3g}'):g} {unit}" for seconds in (baseline, ours)]
-    return [work, *figures, f"{float(f'{baseline / ours:.3g}'):g}x", f"{target:g}x" if target else ""]
+    return [work, *figures, f"{float(f'{baseline / ours:.3g}'):g}x"]
 
 
-def alone(work: str, figure: str, target: str = "") -> Row:
-    return [work, "", figure, "", target]
+def alone(work: str, figure: str) -> Row:
+    return [work, "", figure, ""]
 
 
 @dataclass

@@ -32,7 +32,7 @@ def evaluation(bench: Bench) -> Iterator[Row]:
         return prediction.log_prob(batch.query.y), prediction.median
 
     baseline = bench.seconds(lambda: [textbook.evaluate(standardized, task) for task in range(20)]) / 20
-    yield compare("NGGP (ODE): NLL and median of 200 queries", baseline, bench.seconds(evaluate, 3) / batch.tasks, 15)
+    yield compare("NGGP (ODE): NLL and median of 200 queries", baseline, bench.seconds(evaluate, 3) / batch.tasks)
 
 
 def prediction(bench: Bench) -> Iterator[Row]:
@@ -47,11 +47,8 @@ def prediction(bench: Bench) -> Iterator[Row]:
         return f"{float(f'{1e3 * bench.seconds(predict, repeats):.3g}'):g} ms"
 
     for name in models:
-        target = "" if name == "ODE" else "3 ms"
-        yield alone(f"`predict`, {name}, 5 + 200 points: 3 quantiles", milliseconds(name, tasks(1), 50), target)
-        yield alone(
-            f"`predict`, {name}, 5 + 200 points: mean and std", milliseconds(name, tasks(1), 20, moments=True), target
-        )
+        yield alone(f"`predict`, {name}, 5 + 200 points: 3 quantiles", milliseconds(name, tasks(1), 50))
+        yield alone(f"`predict`, {name}, 5 + 200 points: mean and std", milliseconds(name, tasks(1), 20, moments=True))
     for count, support, query in ((500, 5, 200), (5000, 5, 200), (1, 5, 100_000), (1, 5, 1_000_000), (500, 50, 200)):
         work = f"`predict`, spline, {count:,} × ({support} + {query:,}) points: 3 quantiles"
         yield alone(work, milliseconds("spline", tasks(count, support, query), 3))
@@ -79,4 +76,4 @@ def start_up(bench: Bench) -> Iterator[Row]:
     }
     for work, command in commands.items():
         seconds, peak = min(process(*command) for _ in range(2))
-        yield alone(work, f"{seconds:.2f} s, {peak:.2f} GB", "5 s" if "help" in work else "")
+        yield alone(work, f"{seconds:.2f} s, {peak:.2f} GB")

@@ -76,7 +76,9 @@ def image_baselines(data: str) -> Iterator[Experiment]:
     for title, name, backbone, flags in variants:
         configs = (f"data/{data}_augmented", f"baselines/{name}", f"baselines/{backbone}")
         unturned = () if name in ("alpaca", "r2d2", "adkl") else ("--data.augmentation.turn=0",)
-        yield Experiment(f"{data}_{title}", SLOW, configs, (*flags, *unturned, *OUR_OPTIMIZER), searched=data == "pose")
+        searched = data == "pose"
+        training = ("--trainer.max_steps=2800", "--model.weight_decay=0", *OUR_OPTIMIZER) * searched
+        yield Experiment(f"{data}_{title}", SLOW, configs, (*training, *unturned, *flags), searched=searched)
 
 
 def on_table(config: str, table: str, seeds: int, folder: str) -> Experiment:

@@ -40,7 +40,7 @@ def main() -> None:
         print(f"torch {torch.__version__} on {bench.device}, {torch.get_num_threads()} threads, {data}")
         for section in arguments.only:
             torch.manual_seed(0)
-            rows = [[section.capitalize(), "Baseline", "fsreg", "Ratio", "Target"], *SECTIONS[section](bench)]
+            rows = [[section.capitalize(), "Baseline", "fsreg", "Ratio"], *SECTIONS[section](bench)]
             print("\n" + as_markdown(rows).replace("\\`", "`"), flush=True)
 
 

@@ -55,7 +55,7 @@ def training_step(points: int, device: torch.device, *, direct: bool = False) ->
 
 def steps(bench: Bench) -> Iterator[Row]:
     direct = bench.seconds(training_step(800, bench.device, direct=True), 10)
-    yield compare("TDGP step, n = 800", direct, bench.seconds(training_step(800, bench.device), 200), 25)
+    yield compare("TDGP step, n = 800", direct, bench.seconds(training_step(800, bench.device), 200))
     for points in (10_000, 100_000):
         seconds = bench.seconds(training_step(points, bench.device), 3)
         yield alone(f"TDGP step, n = {points:,}", f"{1e3 * seconds:.0f} ms, {1e6 * seconds / points:.1f} µs a point")
@@ -67,13 +67,13 @@ def steps(bench: Bench) -> Iterator[Row]:
     flags = [f"--data.path={path}", "--data.points=125000", "--data.fold=0", "--trainer.max_steps=2"]
     flags += [f"--trainer.accelerator={bench.device.type}", f"--run_dir={bench.new_folder().path}"]
     _, peak = process(*TRAIN, "fit", "--config=gebco_tdgp", *flags)
-    yield alone("TDGP `fit`, n = 100,000: peak memory", f"{peak:.2f} GB", "2 GB")
+    yield alone("TDGP `fit`, n = 100,000: peak memory", f"{peak:.2f} GB")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(torch.device("cpu"), Path(scratch), Path(scratch))
-        print(as_markdown([["Work", "Direct formula", "fsreg", "Ratio", "Target"], *steps(bench)]))
+        print(as_markdown([["Work", "Direct formula", "fsreg", "Ratio"], *steps(bench)]))
 
 
 if __name__ == "__main__":

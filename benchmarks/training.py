@@ -15,24 +15,24 @@ from fsreg.runs.folder import RunFolder
 SPLINE = "--model.warp=fsreg.nn.warps.SplineWarp"
 COMPILED = "--model.warp.compile=true"
 
-# The work, the paper's config, further flags, tasks a step, steps, tasks of the textbook loop, and the target.
+# The work, the paper's config, further flags, tasks a step, steps, and tasks of the textbook loop.
 CASES = [
-    ("DKT, sines", "sines_dkt", "", 1, 2000, 1000, 1.2),
-    ("DKT, sines", "sines_dkt", "", 32, 1000, 1000, 30),
-    ("NGGP (ODE), sines", "sines_nggp", "", 1, 500, 100, 12),
-    ("NGGP (ODE), sines", "sines_nggp", "", 7, 300, 100, None),
-    ("NGGP (ODE), sines", "sines_nggp", "", 32, 300, 100, 120),
-    ("NGGP (ODE, compiled), sines", "sines_nggp", COMPILED, 1, 500, 100, 30),
-    ("NGGP (ODE, compiled), sines", "sines_nggp", COMPILED, 32, 300, 100, 200),
-    ("NGGP (spline), sines", "sines_nggp", SPLINE, 32, 500, 100, 300),
-    ("DKT, QMUL", "qmul_dkt", "", 1, 500, 100, 5),
-    ("DKT, QMUL", "qmul_dkt", "", 8, 100, 100, 5),
-    ("NGGP (ODE), QMUL", "qmul_nggp", "", 1, 200, 20, 30),
-    ("NGGP (ODE), QMUL", "qmul_nggp", "", 8, 100, 20, 30),
-    ("NGGP (spline), QMUL", "qmul_nggp", SPLINE, 8, 100, 20, None),
-    ("DKT, pose", "pose_dkt", "", 10, 20, 50, 2),
-    ("NGGP (ODE), pose", "pose_nggp", "", 10, 20, 30, 6),
-    ("NGGP (spline), pose", "pose_nggp", SPLINE, 10, 20, 30, None),
+    ("DKT, sines", "sines_dkt", "", 1, 2000, 1000),
+    ("DKT, sines", "sines_dkt", "", 32, 1000, 1000),
+    ("NGGP (ODE), sines", "sines_nggp", "", 1, 500, 100),
+    ("NGGP (ODE), sines", "sines_nggp", "", 7, 300, 100),
+    ("NGGP (ODE), sines", "sines_nggp", "", 32, 300, 100),
+    ("NGGP (ODE, compiled), sines", "sines_nggp", COMPILED, 1, 500, 100),
+    ("NGGP (ODE, compiled), sines", "sines_nggp", COMPILED, 32, 300, 100),
+    ("NGGP (spline), sines", "sines_nggp", SPLINE, 32, 500, 100),
+    ("DKT, QMUL", "qmul_dkt", "", 1, 500, 100),
+    ("DKT, QMUL", "qmul_dkt", "", 8, 100, 100),
+    ("NGGP (ODE), QMUL", "qmul_nggp", "", 1, 200, 20),
+    ("NGGP (ODE), QMUL", "qmul_nggp", "", 8, 100, 20),
+    ("NGGP (spline), QMUL", "qmul_nggp", SPLINE, 8, 100, 20),
+    ("DKT, pose", "pose_dkt", "", 10, 20, 50),
+    ("NGGP (ODE), pose", "pose_nggp", "", 10, 20, 30),
+    ("NGGP (spline), pose", "pose_nggp", SPLINE, 10, 20, 30),
 ]
 
 
@@ -45,20 +45,22 @@ def seconds_a_task(bench: Bench, config: str, tasks: int, steps: int) -> float:
 
 def throughput(bench: Bench) -> Iterator[Row]:
     baseline = cache(lambda config, tasks: bench.train_textbook(f"paper/{config}", tasks)[1])
-    for work, config, flags, tasks, steps, textbook_tasks, target in CASES:
+    for work, config, flags, tasks, steps, textbook_tasks in CASES:
         ours = seconds_a_task(bench, f"paper/{config} {flags}", tasks, steps)
-        yield compare(f"{work}, {tasks} a step", baseline(config, textbook_tasks), ours, target)
+        yield compare(f"{work}, {tasks} a step", baseline(config, textbook_tasks), ours)
     settings = bench.settings(f"paper/sines_nggp {FEW_SCORES} --data.tasks_per_step=32")
     options = {"max_steps": 300, "accelerator": bench.device.type, "run_dir": bench.new_folder().path}
     ours = fsreg.fit(settings.model, settings.datamodule, **options)["train_seconds"] / (300 * 32)
-    yield compare("NGGP (ODE), sines, 32 a step, from Python", baseline("sines_nggp", 100), ours, 120)
+    yield compare("NGGP (ODE), sines, 32 a step, from Python", baseline("sines_nggp", 100), ours)
 
 
 def against_batched(bench: Bench) -> Iterator[Row]:
     """Both sides take 32 tasks a step, and the same number of steps, since an ODE stiffens as it trains."""
-    for work, config, steps, target in (("DKT", "sines_dkt", 1000, 1.5), ("NGGP (ODE)", "sines_nggp", 200, 10)):
-        baseline = bench.train_textbook(f"paper/{config}", steps, 32)[1]
-        yield compare(f"{work}, sines", baseline, seconds_a_task(bench, f"paper/{config}", 32, steps), target)
+    for work, config, steps in (("DKT", "paper/sines_dkt", 1000), ("NGGP (ODE)", "paper/sines_nggp", 200)):
+        turns = [
+            (bench.train_textbook(config, steps, 32)[1], seconds_a_task(bench, config, 32, steps)) for _ in range(3)
+        ]
+        yield compare(f"{work}, sines", *map(statistics.median, zip(*turns, strict=True)))
 
 
 def growth(bench: Bench) -> Iterator[Row]:
@@ -92,7 +94,7 @@ class StopAt(Callback):
 
 def time_to_quality(bench: Bench) -> Iterator[Row]:
     """Wall time until our recipe's validation NLL reaches the one that the textbook loop ends with."""
-    for name, tasks, interval, target in (("mixed_sines", 1000, 20, 50), ("pose", 500, 20, 20)):
+    for name, tasks, interval in (("mixed_sines", 1000, 20), ("pose", 500, 20)):
         model, seconds = bench.train_textbook(f"paper/{name}_nggp", tasks)
         few = "--data.validation_tasks=50"
         data = bench.settings(f"paper/{name}_nggp {few}").datamodule
@@ -107,7 +109,7 @@ def time_to_quality(bench: Bench) -> Iterator[Row]:
             yield alone(f"Time to quality, {name}: NLL {nll:.2f}", "not reached")
         except Reached:
             work = f"Time to quality, {name}: NLL {nll:.2f} after {tasks} tasks"
-            yield compare(work, seconds * tasks, bench.clock() - start, target, unit="s")
+            yield compare(work, seconds * tasks, bench.clock() - start, unit="s")
 
 
 def whole_commands(bench: Bench) -> Iterator[Row]:

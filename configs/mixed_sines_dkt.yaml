@@ -6,15 +6,18 @@ model:
     # The kernel reads the raw input only, so it extrapolates. The summary of the support informs the noise.
     kernel: fsreg.nn.kernels.Constant
     input_kernel: fsreg.nn.kernels.SpectralMixture
-    summary_features: 4
+    summary_features: 16
+    mean: kernel
     noise: learned
     objective: predictive
-    lr: 0.01
-    gp_lr: 0.05
+    optimizer: muon
+    schedule: linear
+    lr: 0.005
+    gp_lr: 0.03
 data:
   init_args:
-    tasks_per_step: 32
-    query: 15
+    tasks_per_step: 64
+    query: 24
 trainer:
-  max_steps: 2000
+  max_steps: 6000
   gradient_clip_val: 1.0

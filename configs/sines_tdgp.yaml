@@ -4,7 +4,7 @@ model:
   init_args:
     inducing: 20
     hidden_inducing: 15
-    drift: 22
+    drift: 12
     gp_lr: 0.03
 data:
   init_args:

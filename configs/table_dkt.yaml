@@ -12,9 +12,11 @@ model:
     robust: true
     members: 5
     recalibrate: true
+    optimizer: muon
+    schedule: linear
     lr: 0.02
-    gp_lr: 0.07
+    gp_lr: 0.085
 trainer:
-  max_steps: 320
+  max_steps: 256
   val_check_interval: 64
   gradient_clip_val: 1.0

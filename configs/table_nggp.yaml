@@ -4,4 +4,4 @@ model:
   class_path: fsreg.NGGP
   init_args:
     warp: fsreg.nn.warps.BoxCoxWarp
-    warp_lr: 0.07
+    warp_lr: 0.085

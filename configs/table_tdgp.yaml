@@ -4,6 +4,7 @@ model:
   class_path: fsreg.TDGP
   init_args:
     robust: true
+    drift: 6  # past the range its mean falls back to zero, where that of table_nggp goes on
 trainer:
   max_steps: 1000
 patience: 3

@@ -36,7 +36,7 @@ class EvaluationSet:
         standardized: Whether to add the scores that papers on single tasks report.
         against_support: Whether to add `r2`, the share of the support's mean's squared error that the model removes.
         joint: Whether to add `joint_nll`, whose cost is cubic in the query.
-        criterion: In validation, the score that chooses the checkpoint, if the model has it.
+        criterion: In validation, the score that chooses a robust model's checkpoint. One typo would decide the NLL.
         meaning: What its scores measure, in words.
         outcome: Of several targets, the one that it scores.
     """
@@ -49,7 +49,7 @@ class EvaluationSet:
     standardized: bool = False
     against_support: bool = False
     joint: bool = True
-    criterion: str = "nll"
+    criterion: str = "crps"
     meaning: str = ""
     outcome: int = 0
 

@@ -57,7 +57,7 @@ class FSMol(EpisodicData):
         validation = (Groups(*valid), self.validation_tasks, _VALIDATION_SUPPORT, _VALIDATION_QUERY)
         return Splits(
             train=BySize(*train).varying(self.min_support),
-            validation=EvaluationSet(*validation, **_SCORES, criterion="crps"),
+            validation=EvaluationSet(*validation, **_SCORES),
             test=sets,
             encoder=encoder,
             source=source,

@@ -155,8 +155,8 @@ class Table(EpisodicData):
         options = {field.name: getattr(self, field.name) for field in fields(TableInputs) if field.name != "images"}
         return TableInputs(**options, images=Images(self.channels, [self.size] * 2))
 
-    def _sizes(self, usual: dict[str, Any]) -> dict[str, Any]:
-        return usual | {name: size for name, size in self.given_sizes.items() if size is not None}
+    def _sizes(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        return defaults | {name: size for name, size in self.given_sizes.items() if size is not None}
 
     def hold_out_for(self, members: int) -> None:
         if self.split == "task" and members != self.members:
@@ -236,12 +236,12 @@ class Table(EpisodicData):
         self, encoded: Rows, rows: LabelledRows, split: np.ndarray
     ) -> tuple[Sampler, EvaluationSet, dict[str, EvaluationSet]]:
         few = min(self.support, 10, int(np.median(rows.sizes[rows.sizes > 1])) // 2) if rows.sizes.max() > 1 else 0
-        usual = few if self.time_column is None or self.members > 1 else self.support
-        support, few = (usual, few) if self.test_support is None else (self.test_support,) * 2
+        scored = few if self.time_column is None or self.members > 1 else self.support
+        support, few = (scored, few) if self.test_support is None else (self.test_support,) * 2
         cut = Episodic(rows, encoded.x, encoded.y, self.time_column, support, max(self.query, 1), self.seed)
         if (split == TRAIN).all():
             everything = self._unseen(rows)
-            validation = cut.scored(cut.whole_tasks(chosen=everything), self.validation_tasks, criterion="crps")
+            validation = cut.scored(cut.whole_tasks(chosen=everything), self.validation_tasks)
             test = {"heldout": cut.every_task(everything, self.test_tasks)}
             test |= cut.later_rows(everything, self.test_tasks, few)
             return cut.whole_tasks().varying(self.min_support), validation, test

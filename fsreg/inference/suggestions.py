@@ -10,11 +10,11 @@ from torch import Generator, Tensor
 from fsreg.episodes import Points
 from fsreg.errors import InputError
 from fsreg.inference.prediction import Adapted
-from fsreg.inference.tables import AdaptedTable
+from fsreg.inference.tables import AdaptedTable, refuse_taken
 from fsreg.inputs.labels import check_one_task
 from fsreg.pieces import in_pieces
 from fsreg.tables.frames import as_frame
-from fsreg.tables.names import column_position, listing, source
+from fsreg.tables.names import column_position, source
 
 Goal = Literal["max", "min"]
 
@@ -59,8 +59,7 @@ def suggest(table: AdaptedTable, candidates: Any, goal: Goal, count: int, prefix
         bar = np.nextafter(best + (adapted.schema.grid[2] / 2 if adapted.schema.grid else 0), np.inf)
         chance = _beyond(prediction.cdf(sign * bar), sign).cpu().numpy()
     added.insert(added.shape[1] - 1, "chance_to_beat_best", chance)
-    if taken := [prefix + name for name in added if prefix + name in rows]:
-        raise InputError(f"{source(candidates)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
+    refuse_taken(candidates, [prefix + name for name in added])
     return rows.assign(**{prefix + name: column.to_numpy() for name, column in added.items()})
 
 
@@ -89,7 +88,7 @@ def _choose(
     promise = _safe_value(prior, x, sign) / spread
     while True:
         if best is None:
-            merit = _safe_value(adapted, x[left], sign)
+            merit = _safe_value(adapted, x[left], sign) if support.size else promise
         else:  # a prior over where the optimum lies, which fades as rows are measured (πBO)
             merit = _improvement(adapted, x[left], sign, best, spread).log() + _TRUST / support.size * promise[left]
         chosen.append(int(left[merit.argmax()]))

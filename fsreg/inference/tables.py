@@ -44,6 +44,11 @@ class Conditions(Protocol):
     def condition(self, support: Points) -> Adapted: ...
 
 
+def refuse_taken(frame: pd.DataFrame, added: list[str]) -> None:
+    if taken := [name for name in added if name in frame.columns]:
+        raise InputError(f"{source(frame)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
+
+
 class AdaptedTable:
     """A model that has read the support rows of many tasks.
 
@@ -122,8 +127,7 @@ class AdaptedTable:
         outcomes, statistics = self.encoder.outcomes, summary_names(quantiles)
         stems = [f"{name}_" for name in self.targets] if outcomes else [""]
         names = [stem + name for stem in stems for name in statistics]
-        if taken := [prefix + name for name in [*names, "caution"] if prefix + name in query.columns]:
-            raise InputError(f"{source(query)} already has the columns {listing(taken)}. Set `prefix` to predicted_.")
+        refuse_taken(query, [prefix + name for name in [*names, "caution"]])
         task, x = self._tasks(query), self.encoder.encode(query)
         summaries, densities = torch.zeros(len(query), len(names), dtype=torch.float64), 0
         cautions = np.full(len(self.sizes), "", object)

@@ -9,6 +9,7 @@ from fsreg.episodes import Episodes, Points
 from fsreg.errors import InputError
 from fsreg.evaluation.metrics import TaskScores, score_tasks
 from fsreg.inference.model import TrainedModel
+from fsreg.inference.prediction import Adapted
 from fsreg.inputs.schema import Schema
 from fsreg.nn.regressor import Regressor
 
@@ -42,6 +43,7 @@ class ScoredModel(TrainedModel, LightningModule):
     def __init__(self, regressor: Regressor) -> None:
         super().__init__(regressor)
         self.scores: dict[str, TaskScores] = {}
+        self._known: Points | None = None
 
     @property
     def data(self) -> Data:
@@ -59,13 +61,27 @@ class ScoredModel(TrainedModel, LightningModule):
         for logger in self.loggers:
             logger.log_metrics(metrics, step=self.trained_steps)
 
+    def condition_held_out(self, episodes: Episodes) -> Adapted:
+        """A single task's test, figures and report all condition on the rows that its `posterior` already holds."""
+        support, known = episodes.support, self._known
+        is_known = known is not None and torch.equal(support.x.cpu(), known.x) and torch.equal(support.y.cpu(), known.y)
+        if is_known and self.posterior is not None:
+            return self._adapted(self.posterior)
+        return super().condition_held_out(episodes)
+
     def _start_scoring(self, sets: dict[str, EvaluationSet]) -> None:
         self._scoring: list[tuple[str, EvaluationSet, list[TaskScores]]] = [(*item, []) for item in sets.items()]
+
+    def _criterion(self, evaluation: EvaluationSet) -> str:
+        return evaluation.criterion if self.regressor.robust else "nll"
 
     def _costly(self, evaluation: EvaluationSet) -> list[str]:
         """In training, a costly score is taken only if it chooses the checkpoint or a callback monitors it."""
         trainer: Any = self.trainer
-        used = {f"val/{evaluation.criterion}", *(getattr(callback, "monitor", None) for callback in trainer.callbacks)}
+        used = {
+            f"val/{self._criterion(evaluation)}",
+            *(getattr(callback, "monitor", None) for callback in trainer.callbacks),
+        }
         names = ("crps", "joint_nll") if evaluation.joint else ("crps",)
         return [name for name in names if trainer.state.fn != "fit" or f"val/{name}" in used]
 
@@ -98,13 +114,14 @@ class ScoredModel(TrainedModel, LightningModule):
     def on_validation_epoch_end(self) -> None:
         means = self._finish_scoring()["validation"]
         means["loss"] = next(
-            means[name] for name in (self.data.splits.validation.criterion, "mse", "loss") if name in means
+            means[name] for name in (self._criterion(self.data.splits.validation), "mse", "loss") if name in means
         )
         if not self.trainer.sanity_checking:
             self.report({f"val/{name}": value for name, value in means.items()})
 
     def on_test_epoch_start(self) -> None:
         self._start_scoring(self.data.splits.test)
+        self._known = self.data.splits.known
 
     def on_test_epoch_end(self) -> None:
         sets = self._finish_scoring()

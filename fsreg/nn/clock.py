@@ -35,7 +35,7 @@ class Clock(nn.Module):
     def initialize(self, sample: Points) -> None:
         times = sample.x[..., self.place].double()
         spread = sample.average((times - sample.average(times)[:, None]).square()).mean().sqrt()
-        self.unit.copy_(2 * spread if spread > 0 else 1)
+        self.unit.fill_(2 * spread.item() or 1.0)
 
     def now(self, support: Points) -> Tensor:
         """Each task's latest time, `(tasks, 1)`, and −∞ for one with no support."""

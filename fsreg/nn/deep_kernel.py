@@ -1,9 +1,7 @@
 """DKT and NGGP: an exact GP on learned features, whose targets NGGP warps first."""
 
-import math
 from dataclasses import replace
 from functools import partial
-from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -23,8 +21,6 @@ from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.tabular import TabularNet
 from fsreg.nn.warped import WarpedRegressor
 
-_DOUBT = 20.0
-_WEIGHTS_AN_INPUT = 2.0
 _WIDEST = 2.0  # standard deviations of the target, past which a spread earns no more weight
 
 
@@ -84,17 +80,13 @@ class DeepKernelGP(WarpedRegressor):
         self.build_target(data, data.shape[0] if self.warp_reads_inputs else sum(widths), learned=has_network)
         self.priors: list[Any] = [part for part in self.modules() if hasattr(part, "negative_log_prior")]
         self.training_points = max(data.training_points, 1)
-        self.training_tasks = data.training_tasks if data.training_tasks and not data.single_task else math.inf
-        # A single task's rows have chosen the weight of each input, and so fit better than new ones will.
-        self.optimism = _WEIGHTS_AN_INPUT * (data.shape[0] + 1) / self.training_points if data.single_task else 0.0
 
     def initialize(self, sample: Points) -> None:
         sample = replace(sample, x=self._split(sample.x)[0])
         self.features.initialize(sample)
-        for part in filter(None, (self.clock, self.warp)):
-            part.initialize(sample)
-        for adapter in self.adapters.each():
-            adapter.initialize(sample)
+        for part in (self.clock, self.warp, *self.adapters.each()):
+            if part is not None:
+                part.initialize(sample)
 
     def _split(self, x: Tensor) -> tuple[Tensor, ...]:
         """The ordinary features, and then any blocks, which only the GP reads."""
@@ -192,9 +184,6 @@ class DeepKernelGP(WarpedRegressor):
             now | state | self.gp.condition(h, self._uncensored(h, z, support)[..., None], support.mask, *blocks)
         )
         if self.robust:
-            # What a few tasks seem to share is itself in doubt, which matters less as the support grows.
-            points = posterior["mask"].sum(1, keepdim=True).double()
-            posterior["doubt"] = 1 + min(self.optimism, 1.0) + _DOUBT / (self.training_tasks * (2 + points))
             posterior |= self.verdicts(support, posterior["outliers"])
         return posterior
 
@@ -208,29 +197,11 @@ class DeepKernelGP(WarpedRegressor):
         seen = self._with_excess(h, x, posterior)
         mean, variance = self.gp.marginals(posterior, seen, *blocks)
         latent = Gaussian(mean[..., 0], variance, partial(self.gp.joint_covariance, posterior, seen, *blocks))
-        if posterior.keys() & {"doubt", "inflation", "misfit"}:
-            factor = posterior.get("doubt", h.new_ones(1, 1)) * posterior.get("inflation", 1.0)
-            noise = posterior["misfit"] * (1 - trust(self.range(x))) if self.range and "misfit" in posterior else None
-            latent = latent.widened(factor, noise)
-        return latent, self.faded(self._context(h, x), x)
+        return self.widened(latent, posterior, x), self.faded(self._context(h, x), x)
 
     def target_distribution(self, latent: Gaussian, context: Tensor, posterior: Posterior) -> Predictive:
         """The distribution of y, given that of z."""
         return self.objective.output(self.adapters.restore(self.unwarp(latent, context), posterior))
-
-    def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
-        """Widen the latent variance until the validation tasks' coverage would be 90%.
-
-        Only a robust model is ever narrowed, and only to 93%.
-        A conditional warp holds much of the noise. Where it fades, the validation tasks' `misfit` takes its place.
-        """
-        held = min(max(coverage - sem, 0.5), 0.98)  # a few tasks, which also chose the checkpoint, vouch for less
-        wanted = min(max(held, 0.9), 0.93 if self.robust else 1.0)
-        ratio = NormalDist().inv_cdf(0.5 + wanted / 2) / NormalDist().inv_cdf(0.5 + held / 2)
-        entries = {"inflation": ratio**2} if self.recalibrate else {}
-        if self.range is not None and self.warp is not None and self.warp.conditional:
-            entries["misfit"] = mse
-        return {name: torch.tensor([[value]], dtype=torch.float64) for name, value in entries.items()}
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return self.gp.diagnostics() | super().diagnostics()

@@ -200,12 +200,11 @@ class GaussianProcess(nn.Module):
         whitened, projection = solved.tensor_split([1], 2)
         scale = self._task_scale(whitened, mask) if self.robust and mask is not None else None
         variance = (self._variance(new) - projection.square().sum(1)).clamp(min=0)
-        return mean + (projection * whitened).sum(1), _noisy_variance(variance, new.noise, scale)
+        return mean + (projection * whitened).sum(1), noisy_variance(variance, new.noise, scale)
 
     def _task_scale(self, whitened: Tensor, mask: Tensor) -> Tensor:
-        """The support's mean squared residual, shrunk towards 1 by a learned number of points, `(tasks, 1)`."""
-        degrees = self.log_degrees.exp()
-        return (degrees + whitened.square().sum(1)) / (degrees + mask.sum(1, keepdim=True))
+        """`(tasks, 1)`."""
+        return task_scale(whitened.square().sum(1), mask.sum(1, keepdim=True), self.log_degrees.exp())
 
     def condition(self, h: Tensor, z: Tensor, mask: Tensor | None) -> Posterior:
         """One factorisation of the support, whose targets `z` are `(tasks, points, outputs)`."""
@@ -235,7 +234,7 @@ class GaussianProcess(nn.Module):
         points = self._points(h)
         projection = self._projection(posterior, points)
         variance = (self._variance(points) - projection.square().sum(-2)).clamp(min=0)
-        variance = _noisy_variance(variance, points.noise, posterior.get("task_scale"))
+        variance = noisy_variance(variance, points.noise, posterior.get("task_scale"))
         return self.mean(h) + projection.mT @ posterior["whitened"], variance
 
     def leave_one_out(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
@@ -279,13 +278,19 @@ class _Points(NamedTuple):
         return _Points(*before), _Points(*after)
 
 
-def _function_scale(task_scale: Tensor) -> Tensor:
+def task_scale(squares: Tensor, points: Tensor, degrees: Tensor | float) -> Tensor:
+    """A support's mean squared whitened residual, shrunk towards 1 by `degrees` imaginary points."""
+    return (degrees + squares) / (degrees + points)
+
+
+def _function_scale(scale: Tensor) -> Tensor:
     """A task with little noise need not have a usual function, so a scale below 1 counts only by its root."""
-    return task_scale.maximum(task_scale.sqrt())
+    return scale.maximum(scale.sqrt())
 
 
-def _noisy_variance(function: Tensor, noise: Tensor, task_scale: Tensor | None) -> Tensor:
-    return function + noise if task_scale is None else function * _function_scale(task_scale) + noise * task_scale
+def noisy_variance(function: Tensor, noise: Tensor, scale: Tensor | None) -> Tensor:
+    """A new target's variance, under any `task_scale`."""
+    return function + noise if scale is None else function * _function_scale(scale) + noise * scale
 
 
 def _is_large(h: Tensor) -> bool:

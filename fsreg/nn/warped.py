@@ -1,5 +1,7 @@
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -11,12 +13,16 @@ from fsreg.nn.extrapolation import TrainingRange, trust
 from fsreg.nn.regressor import DataSummary, Posterior, Regressor
 from fsreg.nn.warps import Warp
 
+_DOUBT = 20.0
+_WEIGHTS_AN_INPUT = 2.0
+
 
 class WarpedRegressor(Regressor):
     """A method that models z = f⁻¹(y; h) for an optional warp f. Without one, z = y."""
 
     warp: Warp | None
     drift = 1.0
+    recalibrate = False
 
     def build_target(self, data: DataSummary, context: int, *, learned: bool) -> None:
         """Create the bounds, the training range, and the warp for a context of this width.
@@ -27,6 +33,10 @@ class WarpedRegressor(Regressor):
         learned = learned or (self.warp is not None and self.warp.conditional)
         self.range = TrainingRange(data, self.drift) if data.x_range and learned and self.drift else None
         self.bounds = Bounds(data)
+        self.training_tasks = data.training_tasks if data.training_tasks and not data.single_task else math.inf
+        # A single task's rows have chosen the weight of each input, and so fit better than new ones will.
+        weights = _WEIGHTS_AN_INPUT * (data.shape[0] + 1) if data.single_task else 0
+        self.optimism = min(weights / max(data.training_points, 1), 1.0)
         if self.warp is not None:
             self.warp.build(context)
             if data.y_range:
@@ -45,7 +55,32 @@ class WarpedRegressor(Regressor):
 
     def verdicts(self, support: Points, outliers: Tensor) -> Posterior:
         """What a robust method's posterior says of the support, given each point's chance of being a gross error."""
-        return {"outliers": outliers, "lifted": self.bounds.lifted_by(support.y, support.present & (outliers < 0.5))}
+        trusted = support.present & (outliers < 0.5)
+        # What a few tasks seem to share is itself in doubt, which matters less as the support grows.
+        doubt = 1 + self.optimism + _DOUBT / (self.training_tasks * (2 + trusted.sum(1, keepdim=True).double()))
+        return {"outliers": outliers, "lifted": self.bounds.lifted_by(support.y, trusted), "doubt": doubt}
+
+    def calibration(self, coverage: float, sem: float, mse: float) -> Posterior:
+        """Widen the latent variance until the validation tasks' coverage would be 90%.
+
+        Only a robust model is ever narrowed, and only to 93%.
+        A conditional warp holds much of the noise. Where it fades, the validation tasks' `misfit` takes its place.
+        """
+        held = min(max(coverage - sem, 0.5), 0.98)  # a few tasks, which also chose the checkpoint, vouch for less
+        wanted = min(max(held, 0.9), 0.93 if self.robust else 1.0)
+        ratio = NormalDist().inv_cdf(0.5 + wanted / 2) / NormalDist().inv_cdf(0.5 + held / 2)
+        entries = {"inflation": ratio**2} if self.recalibrate else {}
+        if self.range is not None and self.warp is not None and self.warp.conditional:
+            entries["misfit"] = mse
+        return {name: torch.tensor([[value]], dtype=torch.float64) for name, value in entries.items()}
+
+    def widened(self, latent: Gaussian, posterior: Posterior, x: Tensor) -> Gaussian:
+        """`latent` at `x`, with what `verdicts` and `calibration` add."""
+        if not posterior.keys() & {"doubt", "inflation", "misfit"}:
+            return latent
+        factor = posterior.get("doubt", latent.mean.new_ones(1, 1)) * posterior.get("inflation", 1.0)
+        noise = posterior["misfit"] * (1 - trust(self.range(x))) if self.range and "misfit" in posterior else None
+        return latent.widened(factor, noise)
 
     def outliers(self, posterior: Posterior) -> Tensor | None:
         return posterior.get("outliers")

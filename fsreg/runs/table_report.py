@@ -65,13 +65,14 @@ class TableReport:
     def _report_gross_errors(self, folder: RunFolder) -> int:
         table = self.table
         found = gross_errors(self.model, table) if self.model.regressor.robust else ()
-        if rows := [(name_row(table.places, i), table.task_names[int(table.task[i])], *cell) for i, *cell in found]:
-            header = ("row", "task", "column", "value")
-            replace_text(path := folder.path / "gross_errors.csv", as_csv([header, *dict.fromkeys(rows)]))
+        # With several targets, a row's inputs come once for each.
+        cells = {(name_row(table.places, i), table.task_names[int(table.task[i])], name): v for i, name, v in found}
+        if rows := [[*cell, value] for cell, value in cells.items()]:
+            replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "column", "value"], *rows]))
             first = "the first: {2} is {3:g} in {0}".format(*rows[0])
-            log.warning("Values taken for gross errors: %s (%s). See %s.", f"{len(set(rows)):,}", first, path)
+            log.warning("Values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
             log.warning("Their rows count in the scores, and may be most of the error: correct them for a fair score.")
-        return len(set(rows))
+        return len(rows)
 
     def _report_bounds(self) -> None:
         schema = self.model.schema

@@ -22,7 +22,7 @@ class VariationalGP(TrainedModel):
         inducing: Inducing points of the output GP. By default 50, or as many as there are training inputs.
         start_noise: The noise's starting standard deviation, in standard deviations of the target.
         warp: A warp of the targets, as in NGGP.
-        robust: Leave out gross errors, and keep to the target's bounds.
+        robust: Leave out gross errors, follow each task's own noise, keep to the target's bounds, and recalibrate.
         drift: How fast uncertainty grows past the training inputs' range, as a multiple of the usual. 0 turns it off.
     """
 
@@ -40,7 +40,7 @@ class VariationalGP(TrainedModel):
         **kwargs: Any,
     ) -> None:
         regressor.set_output(inducing=inducing, start_noise=start_noise, warp=warp)
-        regressor.robust, regressor.drift = robust, drift
+        regressor.robust, regressor.recalibrate, regressor.drift = robust, robust, drift
         super().__init__(regressor, **kwargs)
 
 

@@ -12,7 +12,7 @@ from fsreg.distributions import Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
 from fsreg.nn.extrapolation import drift_variance
 from fsreg.nn.features import Features
-from fsreg.nn.gp import MIN_NOISE_VARIANCE
+from fsreg.nn.gp import MIN_NOISE_VARIANCE, noisy_variance
 from fsreg.nn.gross_errors import among_few, error_chance
 from fsreg.nn.regressor import DataSummary, Posterior
 from fsreg.nn.variational.layer import JITTER, identity_like
@@ -107,6 +107,8 @@ class LatentGP(WarpedRegressor):
             self.gain.fill_(1 / math.sqrt(float(variance.mean()) or 1.0))
         features = self.encode(x)
         self.map.initialize(features)
+        if self.warp is not None:
+            self.warp.initialize(sample)
         self.initialize_output(self.map(features)[0].mean)
 
     def loss(self, episodes: Episodes) -> Tensor:
@@ -141,10 +143,9 @@ class LatentGP(WarpedRegressor):
     def predict(self, posterior: Posterior, x: Tensor) -> Predictive:
         features, numbers = self.encode(x), len(x) * self.prediction_draws * NUMBERS_A_POINT
         mean, variance = in_pieces(lambda piece: self.moments(posterior, piece), features, numbers_each=numbers, dim=1)
-        variance = (
-            variance.clamp(min=0) + self.noise + (0 if self.range is None else drift_variance(self.range(x)).log1p())
-        )
-        return self.unwarp(Gaussian(mean, variance), self.faded(features, x))
+        variance = noisy_variance(variance.clamp(min=0), self.noise, posterior.get("task_scale"))
+        variance = variance if self.range is None else variance + drift_variance(self.range(x)).log1p()
+        return self.unwarp(self.widened(Gaussian(mean, variance), posterior, x), self.faded(features, x))
 
     def diagnostics(self) -> dict[str, Tensor | float]:
         return super().diagnostics() | {"noise": self.noise.detach().sqrt(), "jitter": JITTER}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fsreg.distributions.linalg import LOG_2PI, cholesky
 from fsreg.episodes import Points
+from fsreg.nn.gp import task_scale
 from fsreg.nn.kernels import squared_exponential
 from fsreg.nn.regressor import Posterior
 from fsreg.nn.variational.base import NUMBERS_A_POINT, LatentGP
@@ -15,6 +16,8 @@ from fsreg.nn.variational.layer import JITTER, identity_like
 from fsreg.nn.variational.psi import Latent, psi1, psi2_inner, psi2_sum
 from fsreg.nn.variational.starts import k_means, softplus_parameter
 from fsreg.pieces import piece_size
+
+_DEGREES = 3.0
 
 
 class CollapsedGP(LatentGP):
@@ -62,18 +65,22 @@ class CollapsedGP(LatentGP):
         """β, and the matrix B = σ²A⁻¹ − K⁻¹ + ββᵀ whose inner product with a point's Ψ2 gives E f² − σ_f²."""
         prior, noise, at_once = self._prior(), self.noise, piece_size(len(support.y) * NUMBERS_A_POINT, support.y)
         projected, precision = prior.new_zeros(len(support.y), len(prior), 1), prior
+        squares = prior.new_zeros(len(support.y), 1)
         for start in range(0, support.size, at_once):
             points = support.columns(slice(start, start + at_once))
             features = self.encode(points.x)
-            z = self.latent(points.y, self.faded(features, points.x))
-            r, psi2 = self._statistics(self.map(features)[0], points.masked(z), points.mask)
+            z = points.masked(self.latent(points.y, self.faded(features, points.x)))
+            r, psi2 = self._statistics(self.map(features)[0], z, points.mask)
+            squares = squares + z.square().sum(1, keepdim=True) / noise
             projected, precision = projected + r / noise, precision + psi2 / noise
         factor = cholesky(precision)
         weights = torch.cholesky_solve(projected, factor)
-        return {
-            "weights": weights,
-            "second_moment": _inverse(factor) - _inverse(cholesky(prior)) + weights * weights.mT,
-        }
+        second_moment = _inverse(factor) - _inverse(cholesky(prior)) + weights * weights.mT
+        posterior = {"weights": weights, "second_moment": second_moment}
+        if self.robust:
+            unexplained = squares - (projected * weights).sum(1)
+            posterior["task_scale"] = task_scale(unexplained, support.present.sum(1, keepdim=True), _DEGREES)
+        return posterior
 
     def moments(self, posterior: Posterior, features: Tensor) -> tuple[Tensor, Tensor]:
         latent, scale = self.map(features)[0], self.scale

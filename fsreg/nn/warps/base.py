@@ -88,7 +88,7 @@ class Warp(Recorded, nn.Module, ABC):
 
     def roughly(self, values: Tensor, context: Tensor, *, to_latent: bool) -> Tensor:
         """f or its inverse, with no more digits than a quadrature's knots need."""
-        return self._in_pieces(lambda *piece: [self._roughly(*piece, to_latent)], values, context)[0]
+        return self._in_pieces(lambda some, own: [self._roughly(some, own, to_latent)], values, context)[0]
 
     def _in_pieces(
         self, function: Callable[[Tensor, Tensor], Sequence[Tensor]], values: Tensor, context: Tensor
