@@ -67,9 +67,10 @@ class TableReport:
         found = gross_errors(self.model, table) if self.model.regressor.robust else ()
         # With several targets, a row's inputs come once for each.
         cells = {(name_row(table.places, i), table.task_names[int(table.task[i])], name): v for i, name, v in found}
-        if rows := [[*cell, value] for cell, value in cells.items()]:
+        rows: list[list[Any]] = [[*cell, value] for cell, value in cells.items()]
+        if rows:
             replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "column", "value"], *rows]))
-            first = "the first: {2} is {3:g} in {0}".format(*rows[0])
+            first = f"the first: {rows[0][2]} is {rows[0][3]:g} in {rows[0][0]}"
             log.warning("Values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
             log.warning("Their rows count in the scores, and may be most of the error: correct them for a fair score.")
         return len(rows)

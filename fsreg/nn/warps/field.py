@@ -23,7 +23,7 @@ class Velocity(NamedTuple):
     biases: Sequence[Tensor]
 
     def at_each_time(self) -> list[Self]:
-        gates, shifts = (zip(*(part.detach().unbind() for part in parts), strict=True) for parts in self[:2])
+        gates, shifts = (zip(*(part.unbind() for part in parts), strict=True) for parts in self[:2])
         return [type(self)(*pair, self.weights, self.biases) for pair in zip(gates, shifts, strict=True)]
 
     def __call__(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,7 +15,7 @@ from fsreg.nn.warps.field import Field, Velocity
 
 DURATION = 0.5
 _MAX_ACCURATE_STEPS = 2000
-_ROUGH = 30  # times the tolerance
+_FEWEST_ROUGH_STEPS = 4
 _STEPS_AT_ONCE = 16  # in training, so that memory stays linear in the steps
 
 Block = Callable[[Tensor], Velocity]
@@ -100,24 +100,31 @@ class ODEWarp(Warp):
         return y, sum(changes[1:], changes[0])
 
     def _to_latent(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        z, log_slope = self._solve(torch.stack([y, torch.zeros_like(y)]), context, True, self.tolerance)
+        z, log_slope = self._solve(torch.stack([y, torch.zeros_like(y)]), context, to_latent=True)
         return z, log_slope
 
     def _to_target(self, z: Tensor, context: Tensor) -> Tensor:
-        return self._solve(z[None], context, False, self.tolerance)[0]
+        return self._solve(z[None], context, to_latent=False)[0]
 
     def _roughly(self, values: Tensor, context: Tensor, to_latent: bool) -> Tensor:
-        return self._solve(values[None], context, to_latent, _ROUGH * self.tolerance)[0]
+        """By the training solver, which on a stiff flow is several times quicker."""
+        for block, start, end in self._route(context, to_latent):
+            values = runge_kutta.carry(block, values, start, end, max(self.steps, _FEWEST_ROUGH_STEPS))
+        return values
 
-    def _solve(self, state: Tensor, context: Tensor, to_latent: bool, tolerance: float) -> Tensor:
+    def _route(self, context: Tensor, to_latent: bool) -> list[tuple[Block, float, float]]:
+        """Each block in turn, with the times at which it starts and ends."""
+        blocks = self._blocks(context)
+        return [(one, 0, DURATION) for one in blocks] if to_latent else [(one, DURATION, 0) for one in blocks[::-1]]
+
+    def _solve(self, state: Tensor, context: Tensor, *, to_latent: bool) -> Tensor:
         """Carry `state`, which stacks the values and optionally log ∂z/∂y, through all blocks."""
         solve = self._solve_adaptively if state.is_cpu else self._solve_by_doubling
-        start, end = (0.0, DURATION) if to_latent else (DURATION, 0.0)
-        for block in self._blocks(context)[:: 1 if to_latent else -1] if state.numel() else ():
-            state = solve(block, state, start, end, tolerance)
+        for block, start, end in self._route(context, to_latent) if state.numel() else ():
+            state = solve(block, state, start, end)
         return state
 
-    def _solve_by_doubling(self, block: Block, state: Tensor, start: float, end: float, tolerance: float) -> Tensor:
+    def _solve_by_doubling(self, block: Block, state: Tensor, start: float, end: float) -> Tensor:
         def solve(steps: int) -> Tensor:
             z, log_slope, length = state[0], state[1:], (end - start) / steps
             for done in range(steps):
@@ -129,11 +136,11 @@ class ODEWarp(Warp):
         while (steps := 2 * steps) <= _MAX_ACCURATE_STEPS:
             coarse, fine = fine, solve(steps)
             # Doubling the steps leaves a sixteenth of the error, which is a fifteenth of the change.
-            if ((fine - coarse).abs() <= 15 * tolerance * (1 + fine.abs())).all():
+            if ((fine - coarse).abs() <= 15 * self.tolerance * (1 + fine.abs())).all():
                 return fine
         raise _unsolved(f"{_MAX_ACCURATE_STEPS} steps are too few")
 
-    def _solve_adaptively(self, block: Block, state: Tensor, start: float, end: float, tolerance: float) -> Tensor:
+    def _solve_adaptively(self, block: Block, state: Tensor, start: float, end: float) -> Tensor:
         from torchdiffeq import odeint  # it imports SciPy, which would slow the loading of every model
 
         def rate(t: Tensor, state: Tensor) -> Tensor:
@@ -142,16 +149,15 @@ class ODEWarp(Warp):
             return torch.stack([value, velocity.slope(*hidden)[0]] if len(state) == 2 else [value])[..., 0]
 
         times = state.new_tensor([start, end])
-        longest = DURATION / (self.steps if tolerance == self.tolerance else math.ceil(self.steps / 4))
         options = {
             "norm": lambda error: error.abs().max(),  # the default, a mean, lets easy points hide a hard one
-            "first_step": longest,
-            "max_step": longest,  # for few points, a long step's error can be estimated as zero by chance
+            "first_step": DURATION / self.steps,
+            "max_step": DURATION / self.steps,  # for few points, a long step's error can be estimated as zero by chance
             "step_t": times[1:],
             "max_num_steps": _MAX_ACCURATE_STEPS,
         }
         try:
-            return odeint(rate, state, times, rtol=tolerance, atol=tolerance, options=options)[-1]
+            return odeint(rate, state, times, rtol=self.tolerance, atol=self.tolerance, options=options)[-1]
         except AssertionError as error:
             raise _unsolved(str(error).splitlines()[0][:60]) from error
 

@@ -31,6 +31,15 @@ def _tableau(steps: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     return matrix.to(device), weights.repeat(steps).to(device), matrix.sum(1).view(-1, 1, 1, 1).to(device)
 
 
+def carry(velocity_at: Callable[[Tensor], Velocity], z: Tensor, start: float, end: float, steps: int) -> Tensor:
+    """`z`, `(copies, points)`, from `start` to `end`, with no slope."""
+    z, length, times = z[..., None], z.new_full((), (end - start) / steps), _tableau(1, z.device)[2]
+    for done in range(steps):
+        velocity = velocity_at(start + length * (done + times))
+        z = step(z, velocity.at_each_time(), length)[-1]
+    return z[..., 0]
+
+
 def solve(
     velocity_at: Callable[[Tensor], Velocity], y: Tensor, start: float, length: float, steps: int, step: Step = step
 ) -> tuple[Tensor, Tensor]:
