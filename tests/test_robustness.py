@@ -309,6 +309,12 @@ def test_box_cox_starts_as_a_logarithm_for_many_orders_of_magnitude_only():
         assert ((warp.to_target(z, context) * y.std() + y.mean()) / y).median().item() == pytest.approx(1, abs=1e-3)
 
 
+def test_rare_ones_among_zeros_are_no_gross_errors(tmp_path, no_figures):
+    frame = decays(np.random.default_rng(SEED), tasks=20).assign(y=lambda rows: (rows.index % 130 == 7) * 1.0)
+    options = {"max_steps": 100, "run_dir": tmp_path, "logger": False, "enable_progress_bar": False, "seed": SEED}
+    assert fsreg.fit("table_nggp", Table.from_frame(frame, task_column="task"), **options)["gross_errors"] == 0
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_forecasts_follow_a_trend_past_the_training_times():
     random, day = np.random.default_rng(SEED), np.tile(np.arange(48), 10)

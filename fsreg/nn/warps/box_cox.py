@@ -39,12 +39,12 @@ class BoxCoxWarp(Warp):
         self.ends.copy_(torch.tensor([low, high]))
 
     def initialize(self, sample: Points) -> None:
-        low, high = self.ends.double()
-        kept = sample.present & (sample.y >= low) & (sample.y <= high)
-        above, task = sample.y[kept] - low, kept.nonzero()[:, 0]
-        best = likeness_of_tasks(above, torch.zeros_like(above), task) + _CLEARLY_BETTER
-        if (above <= above.min()).double().mean() > _PILE:  # a logarithm would make a spike of it, with any likelihood
+        y, (low, high) = sample.y.float(), self.ends
+        kept = sample.present & (y >= low) & (y <= high)
+        above, task = (y[kept] - low).double(), kept.nonzero()[:, 0]
+        if (above == 0).sum() >= _PILE * len(above):  # a logarithm would make a spike of it, with any likelihood
             return
+        best = likeness_of_tasks(above, torch.zeros_like(above), task) + _CLEARLY_BETTER
         for room in torch.arange(_USUAL_ROOM, _LEAST_ROOM, -1):
             z = (above + room.exp()).log()
             if (likeness := likeness_of_tasks(z, -z, task)) > best:
