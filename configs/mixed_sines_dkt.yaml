@@ -7,17 +7,18 @@ model:
     kernel: fsreg.nn.kernels.Constant
     input_kernel: fsreg.nn.kernels.SpectralMixture
     summary_features: 16
+    summary_layers: 3
     mean: kernel
     noise: learned
     objective: predictive
     optimizer: muon
     schedule: linear
-    lr: 0.005
+    lr: 0.01
     gp_lr: 0.03
 data:
   init_args:
     tasks_per_step: 64
     query: 24
 trainer:
-  max_steps: 6000
+  max_steps: 7000
   gradient_clip_val: 1.0

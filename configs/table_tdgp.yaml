@@ -4,7 +4,8 @@ model:
   class_path: fsreg.TDGP
   init_args:
     robust: true
-    drift: 6  # past the range its mean falls back to zero, where that of table_nggp goes on
+    drift: 5  # past the range its mean falls back to zero, where that of table_nggp goes on
 trainer:
   max_steps: 1000
+  gradient_clip_val: 1.0
 patience: 3

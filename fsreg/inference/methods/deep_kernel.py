@@ -35,6 +35,7 @@ class DKT(TrainedModel):
             spread grows with their level.
         summary_features: Extra features that depend on the whole labelled support, so that the kernel, noise and
             warp adapt to each task.
+        summary_layers: Hidden layers of the network that makes them.
         neighbor_features: Extra features that describe the labels of nearby support points. They help with targets
             that jump, switch between states or wrap around.
         recalibrate: Widen the predictions if their 90% intervals hold less often than that on the validation tasks,
@@ -60,6 +61,7 @@ class DKT(TrainedModel):
         drift: float = 1.0,
         support_scaling: Literal["absolute", "relative"] | None = None,
         summary_features: int = 0,
+        summary_layers: int = 1,
         neighbor_features: int = 0,
         recalibrate: bool = False,
         discrete: bool | None = False,
@@ -69,7 +71,7 @@ class DKT(TrainedModel):
         if support_scaling:
             adapters["scaling"] = SupportScaling(relative=support_scaling == "relative")
         if summary_features:
-            adapters["summary"] = SupportSummary(summary_features)
+            adapters["summary"] = SupportSummary(summary_features, layers=summary_layers)
         if neighbor_features:
             adapters["neighbors"] = NeighborFeatures(neighbor_features)
         if discrete and objective == "squared_error":
@@ -89,7 +91,9 @@ class DKT(TrainedModel):
         return self.regressor.each()[0] if isinstance(self.regressor, Members) else self.regressor
 
     def idle_options(self) -> dict[str, str]:
-        return {"recalibrate": "the model has no density"} if isinstance(self._first.objective, SquaredError) else {}
+        idle = {} if "summary" in self._first.adapters else {"summary_layers": "there are no summary_features"}
+        has_density = not isinstance(self._first.objective, SquaredError)
+        return idle | ({} if has_density else {"recalibrate": "the model has no density"})
 
 
 class NGGP(DKT):

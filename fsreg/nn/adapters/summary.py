@@ -12,11 +12,11 @@ class SupportSummary(Adapter):
 
     is_network = True
 
-    def __init__(self, width: int, hidden: int = 64) -> None:
+    def __init__(self, width: int, hidden: int = 64, *, layers: int = 1) -> None:
         super().__init__()
         self.width, self.hidden = width, hidden
         self.encoder = MLP(widths=(hidden, hidden), features=hidden, activation="silu")
-        self.decoder = MLP(widths=(hidden,), features=width, activation="silu")
+        self.decoder = MLP(widths=(hidden,) * layers, features=width, activation="silu")
 
     def build(self, features: int, data: DataSummary) -> None:
         self.encoder(torch.zeros(1, features + 1))
