@@ -163,7 +163,7 @@ class DeepKernelGP(WarpedRegressor):
 
     @torch.no_grad()
     def _weights(self, latent: Gaussian, context: Tensor) -> Tensor:
-        """The root of each prediction's spread, as in β-NLL (Seitzer et al., 2022).
+        """The root of each prediction's spread, as in β-NLL.
 
         The likelihood alone would trade large errors where the target is uncertain for digits where it is not.
         """

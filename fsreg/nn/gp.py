@@ -89,15 +89,14 @@ class GaussianProcess(nn.Module):
 
     def noise_level(self, h: Tensor) -> Tensor:
         """σ before any modulation."""
-        return F.softplus(
-            self.raw_noise + self.noise_network(h)[..., 0] if self.noise_form == "learned" else self.raw_noise
-        )
+        is_learned = self.noise_form == "learned"
+        return F.softplus(self.raw_noise + self.noise_network(h)[..., 0] if is_learned else self.raw_noise)
 
     def _points(self, h: Tensor) -> "_Points":
         """All that the prior says of each point on its own."""
-        excess, has_level = self._excess(h), self.noise_form == "learned" and h.shape[-1] > self.width
-        level, h = h[..., -1] if has_level else None, h if excess is None else h[..., : self.width]
-        amplitude, noise = None, self.noise_level(h) if level is None else level
+        excess, own = self._excess(h), h if h.shape[-1] == self.width else h[..., : self.width]
+        noise = h[..., -1] if excess is not None and self.noise_form == "learned" else self.noise_level(own)
+        h, amplitude = own, None
         if self.modulation:
             log_scales = _MOST_MODULATION * (h[..., self.widths[0] - 2 : self.widths[0]] / _MOST_MODULATION).tanh()
             amplitude, factor = log_scales.exp().unbind(-1)
@@ -250,10 +249,8 @@ class GaussianProcess(nn.Module):
         covariance = prior.baddbmm_(projection.mT, projection, alpha=-1)
         if (scale := posterior.get("task_scale")) is None:
             return covariance
-        return (
-            covariance * _function_scale(scale)[..., None]
-            + (self.noise(h) * (scale - _function_scale(scale))).diag_embed()
-        )
+        of_function = _function_scale(scale)
+        return covariance * of_function[..., None] + (self.noise(h) * (scale - of_function)).diag_embed()
 
     def negative_log_prior(self) -> Tensor | float:
         if not self.robust:

@@ -26,7 +26,7 @@ def sparse_prior(log_weights: Tensor) -> Tensor:
 class TabularNet(Recorded, nn.Module):
     """The inputs, each times a learned gate, and beside them features from a small network.
 
-    The network also sees learned waves of each number (Gorishniy et al., 2022), which let it bend sharply. In training
+    The network also sees learned waves of each number, which let it bend sharply. In training
     it sees an input that is constant within tasks through noise, so that it cannot tell the tasks apart and memorise
     them. The waves stop at the ends of the training range, and the rest some way past them.
 

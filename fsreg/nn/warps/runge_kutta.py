@@ -61,15 +61,10 @@ def solve(
     velocities, slopes = velocities[..., 0].movedim(0, -1), slopes[..., 0].movedim(0, -1)
     if torch.is_grad_enabled():
         # These changes are all zero, and carry only gradients.
-        of_y, of_velocities, fixed = (
-            y - y.detach(),
-            length * (velocities - velocities.detach()),
-            length * slopes.detach(),
-        )
-        direct = (of_y[..., None] + of_velocities @ matrix.T)[..., None]
-        of_places = torch.linalg.solve_triangular(
-            -matrix * fixed[..., None, :], direct, upper=False, unitriangular=True
-        )
+        of_y, of_velocities = y - y.detach(), length * (velocities - velocities.detach())
+        direct, fixed = (of_y[..., None] + of_velocities @ matrix.T)[..., None], length * slopes.detach()
+        system = -matrix * fixed[..., None, :]
+        of_places = torch.linalg.solve_triangular(system, direct, upper=False, unitriangular=True)
         z = z + of_y + of_velocities.addcmul(fixed, of_places[..., 0]) @ weights
         slopes = slopes.addcmul(velocity.curvature(*hidden, *inner)[..., 0].movedim(0, -1), of_places[..., 0])
     return z, length * (slopes @ weights)
