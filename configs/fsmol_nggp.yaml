@@ -11,6 +11,10 @@ data:
     test_tasks: 555
 model:
   init_args:
+    optimizer: adam
+    schedule: cosine
     lr: 0.005
+    gp_lr: 0.07
+    warp_lr: 0.07
 trainer:
   max_steps: 600

@@ -45,9 +45,12 @@ def test_pose_in_bf16_follows_float32(tmp_path, real_data):
         "--data.crop_to=24",
         "--data.validation_tasks=2",
         "--model.lr=0.001",
+        "--model.gp_lr=0.01",
+        "--model.optimizer=adam",  # Muon's steps are smaller at first
+        "--model.schedule=cosine",
     ]
     exact, mixed = (
-        fit(tmp_path / precision, "pose_nggp", 80, *options, f"--trainer.precision={precision}")["heldout"]["nll"]
+        fit(tmp_path / precision, "pose_nggp", 110, *options, f"--trainer.precision={precision}")["heldout"]["nll"]
         for precision in ("32-true", "bf16-mixed")
     )
     assert 0 < abs(mixed - exact) < 0.05
