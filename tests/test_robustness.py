@@ -356,7 +356,7 @@ def test_a_run_names_a_mistyped_target_a_mistyped_input_and_its_bounds(tmp_path,
 def test_past_the_range_a_rising_noise_goes_straight_on_and_a_falling_one_stays():
     known = TrainingRange(replace(unit_schema(), x_range=[[0.0], [10.0]]), 1.0)
     x = torch.tensor([[-4.0], [3], [10], [13]])
-    assert known.continued(lambda x: x[:, 0] ** 2 + 1, x, x[:, 0] ** 2 + 1).tolist() == pytest.approx([1, 10, 101, 155])
+    assert known.continued(lambda x: x[:, 0] ** 2 + 1, x, x[:, 0] ** 2 + 1).tolist() == pytest.approx([1, 10, 101, 149])
 
 
 def test_a_support_point_past_the_range_does_not_reach_the_summary():

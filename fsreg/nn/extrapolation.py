@@ -11,7 +11,7 @@ from fsreg.nn.regressor import DataSummary
 _DRIFT_LENGTH = 1.5
 _TRUSTED = 0.05
 _NEW_CATEGORY = 0.7
-_LAST_STRETCH = 0.2  # of the range
+_LAST_STRETCHES = (0.2, 0.4)  # of the range
 
 
 class TrainingRange(nn.Module):
@@ -42,13 +42,13 @@ class TrainingRange(nn.Module):
         return self.rate * excess
 
     def continued(self, function: Callable[[Tensor], Tensor], x: Tensor, inside: Tensor) -> Tensor:
-        """`function(x)`, which is `inside` within the range. Past it, a rise over its last stretch goes straight on."""
+        """`function(x)`, which is `inside` within the range. Past it, a lasting rise goes straight on."""
         low, high = self.ends.to(x)
         edge = x.clamp(low, high)
-        stretches = ((x - edge) / (high - low).where(high > low, 1)).norm(dim=-1, keepdim=True) / _LAST_STRETCH
-        before = edge - (x - edge) / stretches.clamp(min=1e-9)
-        at_edge, stretches = function(edge), stretches[..., 0]
-        return inside.where(stretches == 0, at_edge + stretches * (at_edge - function(before)).clamp(min=0))
+        past = ((x - edge) / (high - low).where(high > low, 1)).norm(dim=-1)
+        outwards, at_edge = (x - edge) / past.clamp(min=1e-9)[..., None], function(edge)
+        slopes = [(at_edge - function(edge - stretch * outwards)) / stretch for stretch in _LAST_STRETCHES]
+        return inside.where(past == 0, at_edge + past * torch.stack(slopes).amin(0).clamp(min=0))
 
 
 def trust(excess: Tensor) -> Tensor:
