@@ -71,7 +71,9 @@ def predict(root, case, output):
 
 
 @contextmanager
-def started(*arguments, **options):
+def started(*arguments, env=os.environ, **options):
+    # An earlier test may have started W&B's service, which the process would share in place of having its own.
+    options["env"] = {name: value for name, value in env.items() if name != "WANDB_SERVICE"}
     process = subprocess.Popen(
         list(map(str, arguments)), stderr=subprocess.PIPE, text=True, start_new_session=True, **options
     )
