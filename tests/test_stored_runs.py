@@ -31,7 +31,7 @@ def test_a_checkpoint_predicts_what_it_did_when_it_was_saved(name, tmp_path):
             assert prediction.quantile(0.9).tolist() == pytest.approx(stored["q90"], rel=1e-4, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["stopped", *FINAL_LOSSES])
+@pytest.mark.parametrize("name", ["stopped", "stopped_forecasts", *FINAL_LOSSES])
 def test_a_stopped_run_resumes(name, tmp_path, monkeypatch, no_figures):
     folder = RunFolder(shutil.copytree(STORED / name, tmp_path / "run"))
     before = logged(folder.path, "val/loss")
