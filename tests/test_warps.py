@@ -55,12 +55,12 @@ def concatsquash_flow(warp, y, context):
         def rate(t, state, field=field):
             linear = context.flatten(0, 1) @ field.from_context.weight.double().T + field.from_context.bias
             gates, shifts = (part.split(field.sizes, -1) for part in (linear + t * field.from_time).chunk(2, -1))
-            z = state[0].detach().requires_grad_()
+            z = state[0] if state[0].requires_grad else state[0].detach().requires_grad_()
             a = z[:, None]
             for layer, gate, shift in zip((field.first, field.second, field.third), gates, shifts, strict=True):
                 a = (a @ layer.weight.double().T + layer.bias) * gate.sigmoid() + shift
                 a = a if layer is field.third else a.tanh()
-            return a[:, 0].detach(), torch.autograd.grad(a.sum(), z)[0]
+            return a[:, 0], torch.autograd.grad(a.sum(), z, create_graph=True)[0]
 
         path = odeint(rate, state, torch.tensor([0, DURATION]).double(), rtol=1e-10, atol=1e-10)
         state = tuple(part[-1] for part in path)
@@ -75,30 +75,16 @@ def test_both_ode_solvers_match_tight_dopri5():
     assert_close(warp(y, context), expected, rtol=1e-4, atol=1e-4)
 
 
-def plain_runge_kutta(warp, y, context):
-    """The training solver with every step in the graph, and autograd for each slope."""
-    z, log_slope, length = y.float().reshape(1, -1, 1), 0, DURATION / warp.steps
-    for field in warp.stack:
-        conditioning = field.from_context(context.flatten(0, 1).float())
-        for step in range(warp.steps):
-            start, velocity = z, 0
-            for part, weight in ((0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1, 1 / 6)):
-                place = start + part * length * velocity
-                velocity = field(conditioning, None, torch.tensor((step + part) * length))(place)[0]
-                (slope,) = torch.autograd.grad(velocity.sum(), place, create_graph=True)
-                z, log_slope = z + weight * length * velocity, log_slope + weight * length * slope
-    return z.view_as(y).double(), log_slope.view_as(y).double()
-
-
-@pytest.mark.parametrize("steps", [1, 3, 18])
-def test_the_training_solvers_gradients_are_those_of_backpropagation(steps):
+@pytest.mark.parametrize(("steps", "tolerance"), [(3, 0.05), (18, 2e-4)])
+def test_the_training_solvers_gradients_approach_those_of_the_exact_flow(steps, tolerance):
     warp, y, context = make("ode", amount=0.5)
     warp.steps, inputs = steps, [y.requires_grad_(), context.requires_grad_(), *warp.parameters()]
-    ours, plain = (
+    ours, exact = (
         torch.autograd.grad((0.5 * z**2 - log_slope).sum(), inputs)
-        for z, log_slope in (warp(y, context), plain_runge_kutta(warp, y, context))
+        for z, log_slope in (warp(y, context), concatsquash_flow(warp, y, context))
     )
-    assert_close(ours, plain, rtol=1e-3, atol=1e-3)
+    for found, expected in zip(ours, exact, strict=True):
+        assert (found - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("name", ["ode", "spline"])

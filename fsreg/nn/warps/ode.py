@@ -11,14 +11,13 @@ from torch import Tensor, nn
 from fsreg.errors import InputError, TrainingError
 from fsreg.nn.warps import runge_kutta
 from fsreg.nn.warps.base import Warp
-from fsreg.nn.warps.field import Field, Velocity
+from fsreg.nn.warps.field import Field
+from fsreg.nn.warps.runge_kutta import Block
 
 DURATION = 0.5
 _MAX_ACCURATE_STEPS = 2000
 _FEWEST_ROUGH_STEPS = 4
 _STEPS_AT_ONCE = 16  # in training, so that memory stays linear in the steps
-
-Block = Callable[[Tensor], Velocity]
 
 
 class ODEWarp(Warp):
@@ -108,8 +107,11 @@ class ODEWarp(Warp):
 
     def _roughly(self, values: Tensor, context: Tensor, to_latent: bool) -> Tensor:
         """By the training solver, which on a stiff flow is several times quicker."""
+        steps = max(self.steps, _FEWEST_ROUGH_STEPS)
         for block, start, end in self._route(context, to_latent):
-            values = runge_kutta.carry(block, values, start, end, max(self.steps, _FEWEST_ROUGH_STEPS))
+            length = (end - start) / steps
+            for done in range(steps):
+                values, _ = runge_kutta.carry(block, values, start + done * length, length, 1)
         return values
 
     def _route(self, context: Tensor, to_latent: bool) -> list[tuple[Block, float, float]]:

@@ -1,70 +1,88 @@
-"""Classical Runge-Kutta steps along a one-dimensional flow, with exact gradients from a single batched pass."""
+"""Classical Runge-Kutta steps along a one-dimensional flow, with its slope and gradients from one batched pass."""
 
+import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fsreg.nn.warps.field import Velocity
 
-Step = Callable[[Tensor, list[Velocity], Tensor], list[Tensor]]
+Block = Callable[[Tensor], Velocity]
+Step = Callable[[Tensor, list[Velocity], Tensor], Tensor]
+
+_OFFSET = math.sqrt(3) / 6  # of a step's two Gauss-Legendre nodes from its middle
 
 
-def step(z: Tensor, stages: list[Velocity], length: Tensor) -> list[Tensor]:
-    """Where a step from `z` takes its second, third and fourth stage, and where it ends."""
-    places, velocities = [], [stages[0](z)[0]]
-    for stage, part in zip(stages[1:], (0.5, 0.5, 1), strict=True):
-        places.append(z.addcmul(velocities[-1], length, value=part))
-        velocities.append(stage(places[-1])[0])
-    first, second, third, fourth = velocities
-    return [*places, z.addcmul((first + fourth).add(second + third, alpha=2), length, value=1 / 6)]
+class _Grid(NamedTuple):
+    """Constants for several steps of unit length.
+
+    Attributes:
+        stages: The times at which a step starts, is half done, or ends.
+        nodes: The times of the Gauss-Legendre nodes.
+        integrals: The weights of the nodes' values in the integral up to each node.
+        advances: The weights of a step's four stages in the way to its two nodes and to its end.
+    """
+
+    stages: Tensor
+    nodes: Tensor
+    integrals: Tensor
+    advances: Tensor
 
 
 @cache
 @torch.inference_mode(False)
-def _tableau(steps: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The Butcher tableau of several steps of unit length: the stages' matrix, weights and times."""
-    weights = torch.tensor([1, 2, 2, 1], dtype=torch.float32) / 6
-    earlier = torch.ones(steps, steps, dtype=torch.float32).tril(-1).kron(weights.repeat(4, 1))
-    matrix = earlier + torch.block_diag(*[weights.new_tensor([0.5, 0.5, 1]).diag(-1)] * steps)
-    return matrix.to(device), weights.repeat(steps).to(device), matrix.sum(1).view(-1, 1, 1, 1).to(device)
+def _grid(steps: int, device: torch.device) -> _Grid:
+    within = torch.tensor([[0.25, 0.25 - _OFFSET], [0.25 + _OFFSET, 0.25]])
+    integrals = torch.ones(steps, steps).tril(-1).kron(torch.full((2, 2), 0.5)) + torch.eye(steps).kron(within)
+    part = torch.tensor([0.5 - _OFFSET, 0.5 + _OFFSET, 1])
+    middle = part**2 - 2 / 3 * part**3
+    advances = torch.stack([part - part**2 / 2 - middle, middle, middle, part**2 / 2 - middle])
+    times = (one.view(-1, 1, 1, 1) for one in (torch.arange(2 * steps + 1) / 2, integrals.sum(1)))
+    return _Grid(*(one.to(device, torch.float32) for one in (*times, integrals, advances)))
 
 
-def carry(velocity_at: Callable[[Tensor], Velocity], z: Tensor, start: float, end: float, steps: int) -> Tensor:
-    """`z`, `(copies, points)`, from `start` to `end`, with no slope."""
-    z, length, times = z[..., None], z.new_full((), (end - start) / steps), _tableau(1, z.device)[2]
-    for done in range(steps):
-        velocity = velocity_at(start + length * (done + times))
-        z = step(z, velocity.at_each_time(), length)[-1]
-    return z[..., 0]
+def step(z: Tensor, at_times: list[Velocity], advances: Tensor) -> Tensor:
+    """The places, `(copies, points, 3)`, that a step from `z` has reached at its two nodes and at its end."""
+    start, middle, end = at_times
+    length, velocities = advances[:, -1].sum(), [start(z)[0]]
+    for velocity, part in ((middle, 0.5), (middle, 0.5), (end, 1)):
+        velocities.append(velocity(z.addcmul(velocities[-1], length, value=part))[0])
+    return z + torch.cat(velocities, -1) @ advances
 
 
-def solve(
-    velocity_at: Callable[[Tensor], Velocity], y: Tensor, start: float, length: float, steps: int, step: Step = step
-) -> tuple[Tensor, Tensor]:
-    """z after `steps` steps of this `length` from `y`, and log ∂z/∂y. All three are `(copies, points)`.
+def carry(block: Block, z: Tensor, start: float, length: float, steps: int, step: Step = step) -> tuple[Tensor, Tensor]:
+    """`z`, `(copies, points)`, after `steps` steps of this `length`, and its places at the nodes on the way."""
+    grid, z, places = _grid(steps, z.device), z[..., None], []
+    at_times, advances = block(start + length * grid.stages).at_each_time(), length * grid.advances
+    for first in range(0, 2 * steps, 2):
+        *at_nodes, z = step(z, at_times[first : first + 3], advances).split(1, -1)
+        places += at_nodes
+    return z[..., 0], torch.stack(places)
 
-    The steps run without a graph, which would cost far more than their arithmetic. Then all stages are evaluated again
-    at once. Each point's path is one number, so the way that changes spread along it is a small triangular system.
+
+def solve(block: Block, y: Tensor, start: float, length: float, steps: int, step: Step = step) -> tuple[Tensor, Tensor]:
+    """z after `steps` steps of this `length` from `y`, and log ∂z/∂y = ∫ ∂g/∂z dt. All three are `(copies, points)`.
+
+    The steps run without a graph, which would cost far more than their arithmetic. Each point's path is one number,
+    so the adjoint equation has a closed form: a push at one time moves a later place by the flow's slope in between.
+    Its integrals need two nodes a step, where backpropagation would need four stages.
     """
-    matrix, weights, times = _tableau(steps, y.device)
-    velocity = velocity_at(start + length * times)
     with torch.no_grad():
-        stages, places = velocity.at_each_time(), [y.detach()[..., None]]
-        size = y.new_full((), length)  # a compiled step would be compiled again for another plain number
-        for first in range(0, len(stages), 4):
-            places += step(places[-1], stages[first : first + 4], size)
-    z = places.pop()[..., 0]
-    velocities, *hidden = velocity(torch.stack(places))
+        z, places = carry(block, y, start, length, steps, step)
+    grid = _grid(steps, y.device)
+    velocity = block(start + length * grid.nodes)
+    velocities, *hidden = velocity(places)
     slopes, *inner = velocity.slope(*hidden)
     velocities, slopes = velocities[..., 0].movedim(0, -1), slopes[..., 0].movedim(0, -1)
     if torch.is_grad_enabled():
+        integrals, fixed = length * grid.integrals.T, slopes.detach()
+        growth = (fixed @ integrals).exp()
         # These changes are all zero, and carry only gradients.
-        of_y, of_velocities = y - y.detach(), length * (velocities - velocities.detach())
-        direct, fixed = (of_y[..., None] + of_velocities @ matrix.T)[..., None], length * slopes.detach()
-        system = -matrix * fixed[..., None, :]
-        of_places = torch.linalg.solve_triangular(system, direct, upper=False, unitriangular=True)
-        z = z + of_y + of_velocities.addcmul(fixed, of_places[..., 0]) @ weights
-        slopes = slopes.addcmul(velocity.curvature(*hidden, *inner)[..., 0].movedim(0, -1), of_places[..., 0])
-    return z, length * (slopes @ weights)
+        of_y, pushes = y - y.detach(), (velocities - velocities.detach()) / growth
+        of_places = growth * (of_y[..., None] + pushes @ integrals)
+        z = z + (length / 2 * fixed.sum(-1)).exp() * of_y.add(pushes.sum(-1), alpha=length / 2)
+        slopes = slopes.addcmul(velocity.curvature(*hidden, *inner)[..., 0].movedim(0, -1), of_places)
+    return z, length / 2 * slopes.sum(-1)
