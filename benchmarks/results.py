@@ -19,7 +19,7 @@ from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.runs.folder import RunFolder
 
 QUICK, SLOW, HEADLINE = 3, 1, 2  # seeds for a run of under two minutes, for a longer one, and for one in the README
-RATES = (0.0007, 0.002, 0.006, 0.018, 0.05)
+RATES = (0.0007, 0.002, 0.006, 0.018, 0.05, 0.15)
 SEARCH = ("--trainer.max_steps=400", "--trainer.val_check_interval=200", "--data.test_tasks=2")
 OUR_OPTIMIZER = ("--model.optimizer=muon", "--model.schedule=linear")
 BASELINES = [

@@ -58,7 +58,7 @@ def against_batched(bench: Bench) -> Iterator[Row]:
     """Both sides take 32 tasks a step, and the same number of steps, since an ODE stiffens as it trains."""
     for work, config, steps in (("DKT", "paper/sines_dkt", 1000), ("NGGP (ODE)", "paper/sines_nggp", 200)):
         turns = [
-            (bench.train_textbook(config, steps, 32)[1], seconds_a_task(bench, config, 32, steps)) for _ in range(3)
+            (bench.train_textbook(config, steps, 32)[1], seconds_a_task(bench, config, 32, steps)) for _ in range(9)
         ]
         yield compare(f"{work}, sines", *map(statistics.median, zip(*turns, strict=True)))
 

@@ -198,7 +198,7 @@ class Model(ScoredModel):
             # The fp16 scaler finds its scale by overflowing, which is no failure until the scale has collapsed.
             bad_loss = self._step_loss().isfinite().logical_not()
             failed = failed & (bad_loss | (scaler.get_scale() < 1))
-        self.skipped_steps += failed
+        self.skipped_steps.add_(failed)
         self.failures_in_a_row.add_(1).mul_(failed)
 
     def on_train_batch_end(self, outputs: Any, batch: Episodes, batch_idx: int) -> None:

@@ -48,18 +48,18 @@ def is_matrix(parameter: Tensor) -> bool:
     return parameter.dim() > 1 and min(len(parameter), parameter[0].numel()) >= _NARROWEST_MATRIX
 
 
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular values brought near 1, by the Newton-Schulz steps of `torch.optim.Muon`.
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """A batch of `matrices` with their singular values brought near 1, by the Newton-Schulz steps of `torch.optim.Muon`.
 
-    That class takes no convolutions, and works in bfloat16, which most CPUs only emulate.
+    That class takes no batches or convolutions, and works in bfloat16, which most CPUs only emulate.
     """
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalized(matrices.mT).mT
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), matrices, beta=3.4445)
+    return matrices
 
 
 class GuardedAdam(torch.optim.AdamW):
@@ -76,7 +76,7 @@ class GuardedAdam(torch.optim.AdamW):
     def inspect(self, max_norm: float | None) -> tuple[Tensor, Tensor]:
         """Prepare the coming step. Returns the gradient's norm, and whether the step will be skipped."""
         gradients = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True).float()
+        norm = torch.stack(torch._foreach_norm(gradients)).norm().float()  # `get_total_norm` takes thrice as long
         skip = ~norm.isfinite()
         self.found_inf = skip.float()
         self.grad_scale = (norm / max_norm).clamp(min=1) if max_norm else None
@@ -94,16 +94,18 @@ class GuardedAdam(torch.optim.AdamW):
             for group in self.param_groups:
                 parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
                 self._adam(group | {"lr": 0.0} if group.get("muon") else group, parameters)
-                for parameter in parameters if group.get("muon") else ():
-                    self._muon(group, parameter)
+                for kind in {(one.shape, one.dtype) for one in parameters if group.get("muon")}:
+                    self._muon(group, [one for one in parameters if (one.shape, one.dtype) == kind])
         return loss
 
-    def _muon(self, group: dict[str, Any], parameter: Any) -> None:
-        """Adam's kernel has already clipped the gradient, and added it to the momentum."""
-        ahead = parameter.grad.lerp(self.state[parameter]["exp_avg"], group["betas"][0]).flatten(1)
-        change = _ADAMS_STEP * math.sqrt(max(ahead.shape)) * orthogonalized(ahead).view(parameter.shape)
-        change = change.add(parameter, alpha=group["weight_decay"])
-        parameter.sub_(change.where(self.found_inf == 0, 0), alpha=group["lr"])
+    def _muon(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        """Step `parameters` of one shape. Adam's kernel has clipped their gradients, and added them to the momentum."""
+        momentum = torch.stack([self.state[parameter]["exp_avg"] for parameter in parameters])
+        ahead = torch.stack([parameter.grad for parameter in parameters]).lerp(momentum, group["betas"][0]).flatten(2)
+        changes = _ADAMS_STEP * math.sqrt(max(ahead.shape[1:])) * orthogonalized(ahead).reshape(momentum.shape)
+        changes = changes.add(torch.stack(parameters), alpha=group["weight_decay"]).where(self.found_inf == 0, 0)
+        for parameter, change in zip(parameters, changes, strict=True):
+            parameter.sub_(change, alpha=group["lr"])
 
     def _adam(self, group: dict[str, Any], parameters: list[Any]) -> None:
         states = [self.state[parameter] for parameter in parameters]

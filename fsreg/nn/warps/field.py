@@ -1,7 +1,7 @@
 """The velocity of the NGGP paper's flow, with its derivatives in z."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -49,6 +49,9 @@ class Velocity(NamedTuple):
         return gates[2] * F.linear(_times_slope(bend, hidden2), weights[2])
 
 
+Block = Callable[[Tensor], Velocity]
+
+
 class Field(nn.Module):
     """dz/dt = g(z, t, h): three layers (W a + b) · sigmoid(linear(t, h)) + linear(t, h), with tanh between."""
 
@@ -58,18 +61,25 @@ class Field(nn.Module):
         self.sizes = [width, width, 1]
         self.from_context = nn.Linear(max(features, 1), 2 * sum(self.sizes))
         self.from_time = nn.Parameter(torch.empty(2 * sum(self.sizes)).uniform_(-1, 1) / math.sqrt(features + 1))
+        doubled = torch.tensor([1.0, 1, 1, 2, 2, 1]).repeat_interleave(torch.tensor(2 * self.sizes))
+        self.register_buffer("doubled", doubled, persistent=False)
 
-    def forward(self, conditioning: Tensor, trust: Tensor | None, t: Tensor) -> Velocity:
-        """The velocity at times `t`, given `conditioning = from_context(h)`. It is scaled by any `trust`.
+    def forward(self, context: Tensor, trust: Tensor | None) -> Block:
+        """The velocity as a function of time, at the features `context`. It is scaled by any `trust`.
 
         On a CPU a sigmoid is several times quicker than tanh a = 2 sigmoid(2a) − 1, whose constants go into the layers.
         """
-        by_point, by_time = conditioning.split(2 * self.sizes, -1), (t * self.from_time).split(2 * self.sizes, -1)
-        gates = [(point + time).sigmoid_() for point, time in zip(by_point[:3], by_time[:3], strict=True)]
-        shifts = [2 * point + 2 * time for point, time in zip(by_point[3:5], by_time[3:5], strict=True)]
-        shifts.append(by_point[5] + by_time[5])
-        if trust is not None:
-            gates[2], shifts[2] = trust * gates[2], trust * shifts[2]
-        first, second, third = self.first, self.second, self.third
+        first, second, third, doubled = self.first, self.second, self.third, self.doubled
+        weights = [2 * first.weight, 4 * second.weight, 2 * third.weight]
         biases = [2 * first.bias, 2 * (second.bias - second.weight.sum(1)), third.bias - third.weight.sum(1)]
-        return Velocity(gates, shifts, [2 * first.weight, 4 * second.weight, 2 * third.weight], biases)
+        by_point = F.linear(context, doubled[:, None] * self.from_context.weight, doubled * self.from_context.bias)
+        by_point, by_time = by_point.split(2 * self.sizes, -1), doubled * self.from_time
+
+        def at(t: Tensor) -> Velocity:
+            sums = list(map(torch.add, by_point, (t * by_time).split(2 * self.sizes, -1)))
+            gates, shifts = [one.sigmoid_() for one in sums[:3]], sums[3:]
+            if trust is not None:
+                gates[2], shifts[2] = trust * gates[2], trust * shifts[2]
+            return Velocity(gates, shifts, weights, biases)
+
+        return at

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +9,7 @@ from torch import Tensor, nn
 from fsreg.errors import InputError, TrainingError
 from fsreg.nn.warps import runge_kutta
 from fsreg.nn.warps.base import Warp
-from fsreg.nn.warps.field import Field
-from fsreg.nn.warps.runge_kutta import Block
+from fsreg.nn.warps.field import Block, Field
 
 DURATION = 0.5
 _MAX_ACCURATE_STEPS = 2000
@@ -87,7 +84,7 @@ class ODEWarp(Warp):
 
     def _blocks(self, context: Tensor) -> list[Block]:
         context, trust = self._with_trust(context) if self.conditional else (context.new_zeros(1, 1), None)
-        return [partial(field, field.from_context(context), trust) for field in cast(list[Field], self.stack)]
+        return [field(context, trust) for field in self.stack]
 
     def _to_latent_in_training(self, y: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         changes, length = [], DURATION / self.steps

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fsreg.nn.warps.field import Velocity
+from fsreg.nn.warps.field import Block, Velocity
 
-Block = Callable[[Tensor], Velocity]
 Step = Callable[[Tensor, list[Velocity], Tensor], Tensor]
 
 _OFFSET = math.sqrt(3) / 6  # of a step's two Gauss-Legendre nodes from its middle
