@@ -49,7 +49,7 @@ def is_matrix(parameter: Tensor) -> bool:
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
-    """A batch of `matrices` with their singular values brought near 1, by the Newton-Schulz steps of `torch.optim.Muon`.
+    """`matrices` with their singular values brought near 1, by the Newton-Schulz steps of `torch.optim.Muon`.
 
     That class takes no batches or convolutions, and works in bfloat16, which most CPUs only emulate.
     """

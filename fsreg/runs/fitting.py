@@ -185,8 +185,7 @@ class _Fit:
             for callback in (checkpoints, stopwatch):
                 callback.load_state_dict(checkpoint["callbacks"][callback.state_key])
             steps = checkpoint["global_step"]
-            # It decides which parts the model has, and a run of format 1 counted no time from the support.
-            data.schema.forecast_time = checkpoint["fsreg"]["schema"].get("forecast_time")
+            model.take_record(checkpoint["fsreg"])  # its own schema, and not today's, decides which parts it has
             if path != folder.last:
                 log.warning("%s is damaged, so the run resumes from its best checkpoint, step %d.", folder.last, steps)
             assert isinstance(loggers[0], MetricsFile)

@@ -55,6 +55,8 @@ Block = Callable[[Tensor], Velocity]
 class Field(nn.Module):
     """dz/dt = g(z, t, h): three layers (W a + b) · sigmoid(linear(t, h)) + linear(t, h), with tanh between."""
 
+    doubled: Tensor
+
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
         self.first, self.second, self.third = nn.Linear(1, width), nn.Linear(width, width), nn.Linear(width, 1)
