@@ -14,7 +14,8 @@ from fsreg.distributions.linalg import factorize
 from fsreg.episodes import Episodes, Points
 from fsreg.limits import MAX_POINTS
 from fsreg.nn import kernels
-from tests.helpers import perturb, unit_schema
+from fsreg.nn.tabular import RandomEffects
+from tests.helpers import SEED, perturb, unit_schema
 
 
 class Oracle(gpytorch.models.ExactGP):
@@ -149,3 +150,16 @@ def test_a_support_past_the_limit_is_refused():
 def test_support_labels_may_not_score_themselves(option):
     with pytest.raises(fsreg.InputError, match="predictive"):
         fsreg.DKT(objective="marginal", **option)
+
+
+def test_random_effects_is_the_sum_of_gpytorchs_kernels():
+    torch.manual_seed(SEED)
+    kernel, a, b = RandomEffects(), torch.randn(2, 5, 3).double(), torch.randn(2, 4, 3).double()
+    kernel.build(3)
+    stds, scales = (perturb(kernel).start + kernel.raw).exp().split([4, 3])
+    pairs = [(a * scale, b * scale) for scale in kernel.relevance.exp() * scales[:, None, None]]
+    terms = [1, pairs[0][0] @ pairs[0][1].mT]
+    for nu, length, pair in zip((1.5, 0.5), (3**0.5, 1.0), pairs[1:], strict=True):
+        terms.append(gpytorch.kernels.MaternKernel(nu).double().initialize(lengthscale=length)(*pair).to_dense())
+    assert_close(kernel(a, b), sum(std**2 * term for std, term in zip(stds, terms, strict=True)), rtol=1e-6, atol=1e-6)
+    assert_close(kernel.diagonal(a), kernel(a, a).diagonal(dim1=1, dim2=2))
