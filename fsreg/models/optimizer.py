@@ -44,8 +44,8 @@ def sort_parameters(regressor: nn.Module) -> dict[str, list[nn.Parameter]]:
 
 
 def is_matrix(parameter: Tensor) -> bool:
-    """Whether Muon suits it: the weights of a layer with several inputs and outputs."""
-    return parameter.dim() > 1 and min(len(parameter), parameter[0].numel()) >= _NARROWEST_MATRIX
+    """Whether Muon suits it: the weights of a linear or 2D convolutional layer with several inputs and outputs."""
+    return parameter.dim() in (2, 4) and min(len(parameter), parameter[0].numel()) >= _NARROWEST_MATRIX
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
