@@ -19,8 +19,8 @@ from fsreg.inference.checkpoint import read_checkpoint
 from fsreg.runs.folder import RunFolder
 
 QUICK, SLOW, HEADLINE = 3, 1, 2  # seeds for a run of under two minutes, for a longer one, and for one in the README
-RATES = (0.0007, 0.002, 0.006, 0.018, 0.05, 0.15)
-SEARCH = ("--trainer.max_steps=400", "--trainer.val_check_interval=200", "--data.test_tasks=2")
+RATES = (0.0007, 0.002, 0.006, 0.018, 0.05)
+SHORT_SEARCH = ("--trainer.max_steps=400", "--trainer.val_check_interval=200")
 OUR_OPTIMIZER = ("--model.optimizer=muon", "--model.schedule=linear")
 BASELINES = [
     "gp",
@@ -42,8 +42,8 @@ class Experiment:
     configs: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     folder: str | None = None
-    searched: bool = False
-    """Whether short runs choose its learning rate among `RATES`, by their validation loss."""
+    search: tuple[str, ...] | None = None
+    """Further flags of the runs whose validation loss chooses its learning rate among `RATES`, if any do."""
 
     def arguments(self, data: Path | None) -> list[str]:
         folder = self.folder or self.name.removeprefix("paper/").split("_")[0]
@@ -60,7 +60,8 @@ def sines_baseline(name: str) -> Experiment:
     """With our recipe's batches and twice its steps."""
     has_network = name not in ("gp", "support_mean")
     flags = ("--data.tasks_per_step=32", "--data.query=15", "--trainer.max_steps=3000", *OUR_OPTIMIZER * has_network)
-    return Experiment(f"sines_{name}", QUICK, ("data/sines", f"baselines/{name}"), flags, searched=has_network)
+    search = () if has_network else None  # at full length, since a short run favours a rate that is unstable later
+    return Experiment(f"sines_{name}", QUICK, ("data/sines", f"baselines/{name}"), flags, search=search)
 
 
 def image_baselines(data: str) -> Iterator[Experiment]:
@@ -76,9 +77,9 @@ def image_baselines(data: str) -> Iterator[Experiment]:
     for title, name, backbone, flags in variants:
         configs = (f"data/{data}_augmented", f"baselines/{name}", f"baselines/{backbone}")
         unturned = () if name in ("alpaca", "r2d2", "adkl") else ("--data.augmentation.turn=0",)
-        searched = data == "pose"
-        training = ("--trainer.max_steps=2800", "--model.weight_decay=0", *OUR_OPTIMIZER) * searched
-        yield Experiment(f"{data}_{title}", SLOW, configs, (*training, *unturned, *flags), searched=searched)
+        search = SHORT_SEARCH if data == "pose" else None
+        training = ("--trainer.max_steps=2800", "--model.weight_decay=0", *OUR_OPTIMIZER) if search else ()
+        yield Experiment(f"{data}_{title}", SLOW, configs, (*training, *unturned, *flags), search=search)
 
 
 def on_table(config: str, table: str, seeds: int, folder: str) -> Experiment:
@@ -119,7 +120,7 @@ def fit_quietly(*arguments: str) -> None:
 def validation_loss(arguments: list[str], rate: float) -> float:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            fit_quietly(*arguments, *SEARCH, f"--model.lr={rate}", f"--run_dir={folder}")
+            fit_quietly(*arguments, "--data.test_tasks=2", f"--model.lr={rate}", f"--run_dir={folder}")
         except TrainingError:
             return math.inf
         return read_checkpoint(RunFolder(Path(folder)).best)["callbacks"]["Checkpoints"]["best_scores"]["val/loss"]
@@ -128,10 +129,10 @@ def validation_loss(arguments: list[str], rate: float) -> float:
 def fit(experiment: Experiment, *, data: Path | None, runs: Path, seeds: int) -> None:
     arguments, home = experiment.arguments(data), runs / experiment.name
     try:
-        if experiment.searched:
+        if experiment.search is not None:
             if not (chosen := home / "rate.txt").exists():
                 home.mkdir(parents=True, exist_ok=True)
-                chosen.write_text(str(min(RATES, key=partial(validation_loss, arguments))))
+                chosen.write_text(str(min(RATES, key=partial(validation_loss, [*arguments, *experiment.search]))))
             arguments.append(f"--model.lr={chosen.read_text()}")
         for seed in range(min(experiment.seeds, seeds)):
             if not RunFolder(folder := home / f"seed{seed}").results.exists():
