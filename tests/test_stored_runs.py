@@ -47,3 +47,23 @@ def test_a_stopped_run_resumes(name, tmp_path, monkeypatch, no_figures):
     assert before.items() < logged(folder.path, "val/loss").items()
     if name in FINAL_LOSSES:
         assert logged(folder.path, "train/loss")[20] == pytest.approx(FINAL_LOSSES[name], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit --config=run/config.yaml --run_dir=run",
+        "fit --config=run/config.yaml --init_from=run/checkpoints/best.ckpt --run_dir=new",
+        "test --ckpt_path=run/checkpoints/best.ckpt --run_dir=new",
+    ],
+)
+def test_a_run_on_a_benchmarks_images_resumes_starts_another_and_is_tested(
+    command, tmp_path, fake_data, monkeypatch, no_figures
+):
+    shutil.copytree(STORED / "stopped_pose", tmp_path / "run")
+    shutil.copytree(fake_data / "pose", tmp_path / "pose")
+    monkeypatch.chdir(tmp_path)
+    run(command.split())
+    results = RunFolder(tmp_path / command.rpartition("=")[2]).read_results()
+    assert results["steps"] == (20 if command.startswith("fit") else 10)
+    assert np.isfinite(results["test"]["heldout"]["nll"]["mean"])

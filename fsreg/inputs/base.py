@@ -33,6 +33,10 @@ class Encoder(ABC):
         """The wide groups of features that follow those with `names`."""
         return []
 
+    def matches(self, other: "Encoder") -> bool:
+        """Whether a model that was trained behind this encoder can take what `other` has encoded."""
+        return are_equal(self, other)
+
 
 def store(value: Any) -> Any:
     """An encoder, or any of its fields, as plain data."""

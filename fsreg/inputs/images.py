@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,10 @@ class Images(Encoder):
     crop: Sequence[float] = (0.0, 0.0, 1.0, 1.0)
     background: int | None = 128
     value_range: Sequence[float] | None = None
+
+    def matches(self, other: Encoder) -> bool:
+        """A benchmark's pictures are opaque, so the background is no part of them."""
+        return isinstance(other, Images) and super().matches(replace(other, background=self.background))
 
     def fit_range(self, paths: Iterable[Path]) -> None:
         """Spread the values of these pictures over all greys, if all have more than 8 bits."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from fsreg.errors import InputError
-from fsreg.inputs.base import Encoder, are_equal
+from fsreg.inputs.base import Encoder
 from fsreg.inputs.categories import CategoryColumn, meaning
 from fsreg.inputs.columns import Column
 from fsreg.inputs.numbers import NumberColumn
@@ -19,7 +19,7 @@ from fsreg.tables.names import name_key
 def widen_encoder(old: Encoder, new: Encoder) -> Encoder:
     """`old`, with the categories, flags and columns that `new`, which was fitted on the new data, adds to it."""
     if not (isinstance(old, TableEncoder) and isinstance(new, TableEncoder)):
-        if old.names is None and not are_equal(old, new):
+        if old.names is None and not old.matches(new):
             raise InputError("the starting model takes other images than this data gives")
         return new
     fitted = {name_key(column.name): column for column in new.columns}

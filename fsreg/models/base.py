@@ -12,7 +12,6 @@ from fsreg.episodes import Episodes
 from fsreg.errors import InputError, TrainingError
 from fsreg.inference.checkpoint import read_checkpoint, upgrade
 from fsreg.inference.loading import rebuild
-from fsreg.inputs.base import are_equal
 from fsreg.inputs.widening import continue_schema
 from fsreg.models.optimizer import GuardedAdam, Method, Schedule, is_matrix, rate_factor, sort_parameters
 from fsreg.models.options import warn_of_idle_options
@@ -123,7 +122,7 @@ class Model(ScoredModel):
             warn_of_idle_options(self, self.idle_training_options())
             for part in (*self.modules(), data):
                 warn_of_idle_options(part)
-        elif not are_equal(self.schema.encoder, data.schema.encoder):
+        elif not self.schema.encoder.matches(data.schema.encoder):
             raise InputError("this data's inputs are not those that the model was trained on")
 
     def _check_training(self) -> None:
