@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fsreg
+from fsreg.blueprint import defaults
 from fsreg.datamodules import Table
 from fsreg.runs.settings import Settings
 
@@ -35,6 +36,13 @@ def test_a_config_gives_what_the_call_leaves_open(tmp_path):
     assert (results["config"], results["model"], results["steps"], results["seed"]) == ("mine", "DKT", 2, 3)
     assert (model.config["data"]["support"], model.config["data"]["query"]) == (3, 2)
     assert model.config["trainer"]["log_every_n_steps"] == 7 and not (tmp_path / "run/restart_0").exists()
+
+
+def test_a_run_records_the_sizes_that_it_trained_with_and_nothing_of_lightning(tmp_path):
+    data = Table.from_frame(cells(), task_column="cell", validation_tasks=2, test_tasks=2)
+    recorded = fsreg.load(fsreg.fit("table_dkt", data, max_steps=1, run_dir=tmp_path, **QUIET)["checkpoint"]).config
+    assert (recorded["data"]["support"], recorded["data"]["query"]) == (12, 12)
+    assert recorded["data"].keys() - defaults(Table).keys() == {"class"}
 
 
 def test_an_angle_takes_the_circular_config_and_no_other_model(tmp_path):

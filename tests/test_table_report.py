@@ -217,3 +217,20 @@ def test_a_new_combination_of_usual_inputs_gets_a_caution():
 def test_bounds_that_cannot_be_are_refused(bounds, message):
     with pytest.raises(fsreg.InputError, match=message):
         Table.from_frame(curves(5), task_column="task", bounds=bounds).read()
+
+
+@pytest.mark.parametrize("target", [["y"], ["y", "other"]])
+def test_a_typo_costs_the_simple_models_only_the_score_of_its_own_row(tmp_path, no_figures, caplog, target):
+    def mixed_models_crps(frame, name):
+        data = Table.from_frame(frame, task_column="task", target=target)
+        data.hold_out_for(5)
+        results = fsreg.fit("table_dkt", data, max_steps=60, run_dir=tmp_path / name, **QUIET)
+        queries = torch.cat([e.query.y[e.query.present] for e in data.evaluation_batches("heldout")])
+        return results["baselines"]["mixed_model"]["crps"]["mean"] - 999 * (queries == -999).double().mean().item()
+
+    clean = curves(20)
+    clean = clean.assign(other=9 + clean.weak) if "other" in target else clean
+    spoilt = clean.assign(y=clean.y.mask(clean.index == 7, -999), weak=clean.weak.mask(clean.index == 50, 9999))
+    with caplog.at_level("INFO", "fsreg"):
+        assert mixed_models_crps(spoilt, "spoilt") == pytest.approx(mixed_models_crps(clean, "clean"), rel=0.1)
+    assert ("no other is predicted below 0" in caplog.text) == ("other" in target)

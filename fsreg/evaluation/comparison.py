@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+import pandas as pd
 import torch
+from torch import Tensor
 
 from fsreg.distributions import Affine, Gaussian, Predictive
 from fsreg.episodes import Episodes, Points
@@ -20,16 +22,18 @@ _MOST_ROWS = 100_000
 _FEWEST_TO_TELL = 5  # tasks, or rows of a table without tasks
 
 
-def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[str, Method]:
+def baselines(model: TrainedModel, table: TableRows, errors: Tensor, outcome: int = 0) -> dict[str, Method]:
     """Each of `BASELINES` that applies. Like the model's members, none is fitted to a task that it predicts.
 
     Of several targets, the simple models see only the `outcome` that they predict, after its warp.
+    They never see the rows at the positions `errors`: one typo would cripple them, and so flatter the model.
     """
     methods: dict[str, Method] = {}
     if model.posterior is None:
         methods["no_support"] = lambda e: model.held_out(replace(e, support=e.support.columns(slice(0))))
     schema, outcomes = model.schema, model.schema.outcomes
-    rows = (table.training if outcomes is None else table.training & (outcomes.of(table.x) == outcome)).nonzero()[:, 0]
+    usable = table.training.index_fill(0, errors, False)
+    rows = (usable if outcomes is None else usable & (outcomes.of(table.x) == outcome)).nonzero()[:, 0]
     folds = 2 if table.folds is None else len(table.folds[table.task[rows]].unique())
     if not len(rows) or folds < 2 or schema.period is not None:
         return methods
@@ -40,15 +44,13 @@ def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[s
     slope = None if time is None else linear.tolist().index(time)
     x_mean, x_scale = (torch.tensor(values, dtype=torch.float64)[linear] for values in (schema.x_mean, schema.x_scale))
 
-    def features(x: torch.Tensor, dims: int) -> torch.Tensor:
-        return (x.flatten(dims)[..., linear] - x_mean) * x_scale
-
-    def standardized(points: Points, dims: int) -> Points:
+    def standardized(points: Points, sound: Tensor) -> Points:
+        x = (points.x.flatten(sound.dim())[..., linear] - x_mean) * x_scale
         y = (model.standardizer.as_one(points) - schema.y_mean) / schema.y_std
-        mask = points.mask if outcomes is None else points.present & (outcomes.of(points.x) == outcome)
-        return Points(features(points.x, dims), y, mask)
+        mask = sound if outcomes is None else sound & (outcomes.of(points.x) == outcome)
+        return Points(x.where(sound[..., None], 0), y, mask)
 
-    training = standardized(Points(table.x[rows], table.y[rows]), 1)
+    training = standardized(Points(table.x[rows], table.y[rows]), usable[rows])
     x, y, task = training.x, training.y, table.task[rows]
     fold = torch.full_like(task, -1) if table.folds is None else table.folds[task]
     mixed = [
@@ -67,7 +69,10 @@ def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[s
 
     def in_own_units(predict: Method) -> Method:
         def method(episodes: Episodes) -> Predictive:
-            support, query = standardized(episodes.support, 2), standardized(episodes.query, 2)
+            support, query = (
+                standardized(points, _is_sound(points, episodes.group, table, errors))
+                for points in (episodes.support, episodes.query)
+            )
             predicted = Affine(predict(replace(episodes, support=support, query=query)), schema.y_mean, schema.y_std)
             return predicted if outcomes is None else outcomes.to_user(episodes.query.x, predicted)
 
@@ -79,6 +84,20 @@ def baselines(model: TrainedModel, table: TableRows, outcome: int = 0) -> dict[s
     }
     methods |= {name: in_own_units(method) for name, method in simple.items()}
     return {name: methods[name] for name in BASELINES if name in methods}
+
+
+def _is_sound(points: Points, task: Tensor | None, table: TableRows, errors: Tensor) -> Tensor:
+    """Which `points` are not the table's rows at `errors`. They hold no positions, so are told by their values."""
+
+    def keys(task: Tensor, x: Tensor, y: Tensor) -> pd.MultiIndex:
+        parts = (task.expand_as(y), y, *x.flatten(y.dim()).aminmax(dim=-1))
+        return pd.MultiIndex.from_arrays([part.flatten().double().numpy() for part in parts])
+
+    if not len(errors):
+        return points.present
+    own = keys(torch.zeros(1) if task is None else task[:, None], points.x, points.y)
+    wrong = own.isin(keys(table.task[errors], table.x[errors], table.y[errors]))
+    return points.present & ~torch.from_numpy(wrong).view_as(points.y)
 
 
 def score_method(method: Method, batches: Iterable[Episodes], model: TrainedModel) -> TaskScores:

@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from lightning import LightningDataModule
+
 from fsreg.blueprint import defaults, describe, given_arguments
 from fsreg.datamodules.base import EpisodicData
 from fsreg.errors import InputError
@@ -49,6 +51,7 @@ def fit(model: Model | str | PathLike[str], data: EpisodicData, **options: Any) 
     else:
         config = {"name": f"{data.name}_{type(model).__name__.lower()}", "model": describe(model)}
         config = _with_options(config | {"seed_everything": 0, "restarts": 1, "patience": None, "trainer": {}}, options)
+    data.hold_out_for(model.regressor.members)  # which settles the sizes of episodes
     return train_and_test(model, data, config | {"data": _describe_data(data)}, **options)
 
 
@@ -76,5 +79,6 @@ def _with_settings_of(configured: EpisodicData, data: EpisodicData) -> EpisodicD
 
 
 def _describe_data(data: EpisodicData) -> dict[str, Any]:
-    plain = {k: v for k, v in vars(data).items() if isinstance(v, bool | int | float | str) and k != "training_seed"}
+    no_settings = {*vars(LightningDataModule()), "training_seed", "members"}
+    plain = {k: v for k, v in vars(data).items() if isinstance(v, bool | int | float | str) and k not in no_settings}
     return {"class": type(data).__name__, **plain, "augmentation": data.augmentation and vars(data.augmentation)}

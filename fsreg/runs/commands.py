@@ -1,5 +1,6 @@
 """Runs that are described by configs and flags."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from fsreg.runs.quiet import quiet_lightning
 from fsreg.runs.scoring import score
 from fsreg.runs.settings import Settings
 from fsreg.runs.starting import caution, leave_unscored
+
+log = logging.getLogger(__name__)
 
 
 def fit_command(argv: list[str]) -> dict[str, Any]:
@@ -40,6 +43,7 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     def work(folder: RunFolder) -> dict[str, Any]:
         if folder.config.exists() or folder.results.exists():
             raise InputError(f"{folder.path} already holds a run: choose another --run_dir")
+        job.on_rank_zero(lambda: log.info("Run folder: %s", folder.path))
         job.on_rank_zero(lambda: folder.write_config(job.config))
         with job.loggers(folder, source=data.splits.source, fingerprint=data.splits.fingerprint) as loggers:
             results = score(job, folder, loggers, model, data, stage)

@@ -188,6 +188,8 @@ class _Fit:
             model.take_record(checkpoint["fsreg"])  # its own schema, and not today's, decides which parts it has
             if path != folder.last:
                 log.warning("%s is damaged, so the run resumes from its best checkpoint, step %d.", folder.last, steps)
+            elif self.job.ranks.is_global_zero:
+                log.info("Resuming from step %d.", steps)
             assert isinstance(loggers[0], MetricsFile)
             loggers[0].resume(steps)
         if not checkpoints.finished:

@@ -38,7 +38,10 @@ class TableReport:
 
     def __init__(self, model: Model, data: EpisodicData, table: TableRows) -> None:
         self.model, self.data, self.table = model.eval(), data, table
-        self.simple = cache(lambda outcome: baselines(model, table, outcome))
+        with torch.no_grad():
+            self.errors = list(gross_errors(model, table)) if model.regressor.robust else []
+        wrong_rows = torch.tensor([row for row, *_ in self.errors], dtype=torch.long)
+        self.simple = cache(lambda outcome: baselines(model, table, wrong_rows, outcome))
         self.values_a_row = len(model.schema.outcomes.names) if model.schema.outcomes else 1
         self.shown = "later_rows" if "later_rows" in model.scores else "heldout"
         self.placed = column_features(model.schema.encoder) if len(model.schema.shape) == 1 else []
@@ -63,8 +66,7 @@ class TableReport:
         results |= {"gross_errors": self._report_gross_errors(folder), "insights": self.insights}
 
     def _report_gross_errors(self, folder: RunFolder) -> int:
-        table = self.table
-        found = gross_errors(self.model, table) if self.model.regressor.robust else ()
+        table, found = self.table, self.errors
         # With several targets, a row's inputs come once for each.
         cells = {(name_row(table.places, i), table.task_names[int(table.task[i])], name): v for i, name, v in found}
         rows: list[list[Any]] = [[*cell, value] for cell, value in cells.items()]
@@ -72,17 +74,19 @@ class TableReport:
             replace_text(path := folder.path / "gross_errors.csv", as_csv([["row", "task", "column", "value"], *rows]))
             first = f"the first: {rows[0][2]} is {rows[0][3]:g} in {rows[0][0]}"
             log.warning("Values taken for gross errors: %s (%s). See %s.", f"{len(rows):,}", first, path)
-            log.warning("Their rows count in the scores, and may be most of the error: correct them for a fair score.")
+            log.warning("No model learns from them, but they are scored, and may be most of the error: correct them.")
         return len(rows)
 
     def _report_bounds(self) -> None:
-        schema = self.model.schema
-        ends = zip(("below", "above"), schema.bounds or (), strict=False)
-        ends_in_words = " or ".join(f"{side} {bound:g}" for side, bound in ends if np.isfinite(bound))
-        if self.model.regressor.robust and ends_in_words and not schema.bounds_stated:
-            log.info(
-                "As in the table, no %s is predicted %s. --data.bounds changes that.", schema.target, ends_in_words
-            )
+        schema, inferred = self.model.schema, dict[str, Any]()
+        if schema.outcomes is not None and not getattr(self.data, "bounds", None):
+            inferred = {name: own[-2:] for name, own in zip(schema.outcomes.names, schema.outcomes.warps, strict=True)}
+        elif self.model.regressor.robust and schema.bounds and not schema.bounds_stated:
+            inferred = {schema.target: schema.bounds}
+        for name, bounds in inferred.items():
+            ends = zip(("below", "above"), bounds, strict=True)
+            if in_words := " or ".join(f"{side} {bound:g}" for side, bound in ends if np.isfinite(bound)):
+                log.info("As in the table, no %s is predicted %s. --data.bounds changes that.", name, in_words)
 
     def _draw(self, support: int) -> Episodes:
         """A few held-out episodes whose supports are full, if most can be."""
