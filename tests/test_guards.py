@@ -157,6 +157,6 @@ def test_compiling_happens_at_the_first_step_only_and_changes_no_checkpoint(monk
     model = fsreg.NGGP(warp=ODEWarp(width=4, loss_tolerance=1e-12, max_steps=4, compile=True))
     train(model, Poisoned(()), 30).save(tmp_path / "model.ckpt")
     assert model.regressor.warp.steps == 4
-    assert set(graphs) == {0}
+    assert graphs == [0, 0]  # for the check of its error, and for training
     plain = fsreg.load(tmp_path / "model.ckpt", warp=ODEWarp(width=4))
     assert torch.equal(plain.predict([0.0], [1.0], [2.0]).median, model.predict([0.0], [1.0], [2.0]).median)

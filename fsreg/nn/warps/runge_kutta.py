@@ -56,8 +56,8 @@ def carry(block: Block, z: Tensor, start: float, length: float, steps: int, step
     """`z`, `(copies, points)`, after `steps` steps of this `length`, and its places at the nodes on the way."""
     grid, z, places = _grid(steps, z.device), z[..., None], []
     at_times, advances = block(start + length * grid.stages).at_each_time(), length * grid.advances
-    for first in range(0, 2 * steps, 2):
-        *at_nodes, z = step(z, at_times[first : first + 3], advances).split(1, -1)
+    for first in range(0, 2 * steps, 2):  # a compiled step would be compiled again for another layout of z
+        *at_nodes, z = step(z.contiguous(), at_times[first : first + 3], advances).split(1, -1)
         places += at_nodes
     return z[..., 0], torch.stack(places)
 
@@ -70,7 +70,7 @@ def solve(block: Block, y: Tensor, start: float, length: float, steps: int, step
     Its integrals need two nodes a step, where backpropagation would need four stages.
     """
     with torch.no_grad():
-        z, places = carry(block, y, start, length, steps, step)
+        z, places = carry(block, y.detach(), start, length, steps, step)
     grid = _grid(steps, y.device)
     velocity = block(start + length * grid.nodes)
     velocities, *hidden = velocity(places)
