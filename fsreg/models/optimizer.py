@@ -76,7 +76,7 @@ class GuardedAdam(torch.optim.AdamW):
     def inspect(self, max_norm: float | None) -> tuple[Tensor, Tensor]:
         """Prepare the coming step. Returns the gradient's norm, and whether the step will be skipped."""
         gradients = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).norm().float()  # `get_total_norm` takes thrice as long
+        norm = nn.utils.get_total_norm(gradients, foreach=True).float()
         skip = ~norm.isfinite()
         self.found_inf = skip.float()
         self.grad_scale = (norm / max_norm).clamp(min=1) if max_norm else None
