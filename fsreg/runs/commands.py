@@ -43,7 +43,8 @@ def score_command(stage: str, path: str | None, argv: list[str]) -> dict[str, An
     def work(folder: RunFolder) -> dict[str, Any]:
         if folder.config.exists() or folder.results.exists():
             raise InputError(f"{folder.path} already holds a run: choose another --run_dir")
-        job.on_rank_zero(lambda: log.info("Run folder: %s", folder.path))
+        if job.ranks.is_global_zero:
+            log.info("Run folder: %s", folder.path)
         job.on_rank_zero(lambda: folder.write_config(job.config))
         with job.loggers(folder, source=data.splits.source, fingerprint=data.splits.fingerprint) as loggers:
             results = score(job, folder, loggers, model, data, stage)
