@@ -75,7 +75,7 @@ def test_both_ode_solvers_match_tight_dopri5():
     assert_close(warp(y, context), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("steps", "tolerance"), [(3, 0.05), (18, 2e-4)])
+@pytest.mark.parametrize(("steps", "tolerance"), [(1, 0.04), (3, 1e-3), (18, 2e-5)])
 def test_the_training_solvers_gradients_approach_those_of_the_exact_flow(steps, tolerance):
     warp, y, context = make("ode", amount=0.5)
     warp.steps, inputs = steps, [y.requires_grad_(), context.requires_grad_(), *warp.parameters()]
